@@ -1,0 +1,105 @@
+"""Radial terms: a bump around each of some training rows."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from foldfit.bases.basis import Basis, Terms, as_float64, check_term_count, per_column
+from foldfit.blocks.copies import sample_rows
+from foldfit.blocks.kernels import helper, kernel
+from foldfit.blocks.rows import Floats, Matrix
+from foldfit.blocks.spread import column_spread
+from foldfit.blocks.vectors import DOUBLES, load, multiply_add, power_of_two, root, store, zeros
+from foldfit.errors import check_choice, check_count
+
+SHAPES = ("gaussian", "laplace", "matern")
+LANES = 4 * DOUBLES
+_LOG2_E = math.log2(math.e)
+
+
+@dataclass
+class RadialBasis(Basis):
+    """With r the distance to a centre in units of `width`, a term is exp(-r^2 / 2) for "gaussian",
+    exp(-r) for "laplace" and (1 + r) exp(-r) for "matern".
+
+    `width` is in the columns' units, one number or one per column. "auto" makes it proportional
+    to each column's spread, and a few times the gap between neighbouring centres.
+    """
+
+    n_centers: int = 100
+    kernel: str = "gaussian"
+    width: Any = "auto"
+
+    def learn(self, x: Matrix, *, through_origin: bool = False) -> "RadialTerms":
+        count = check_count("n_centers", self.n_centers)
+        check_choice("kernel", self.kernel, SHAPES)
+        check_term_count(self, min(count, x.shape[0]))
+        x = as_float64(x)
+        centres = x[sample_rows(x, count)]
+        if isinstance(self.width, str) and self.width == "auto":
+            spread = column_spread(x)[1]
+            widths = spread * _automatic_width(centres / spread, self.kernel)
+        else:
+            widths = per_column("width", self.width, x.shape[1])
+        return RadialTerms(centres, 1 / widths, self.kernel)
+
+
+def _automatic_width(centres: Floats, shape: str) -> float:
+    if len(centres) < 2 or shape != "gaussian":
+        return 2 * math.sqrt(centres.shape[1])  # peaked terms do best when they overlap widely
+    second = min(2, len(centres) - 1)
+    gaps = [np.sort(np.linalg.norm(centres - centre, axis=1))[second] for centre in centres[:100]]
+    return 2 * float(np.mean(gaps))
+
+
+@helper
+def bump(squared: Any, shape: int) -> Any:
+    """A vector of terms from squared distances. `shape` indexes `SHAPES`."""
+    distance = squared * 0.5 if shape == 0 else root(squared)
+    decay = power_of_two(distance * -_LOG2_E)
+    return multiply_add(distance, decay, decay) if shape == 2 else decay
+
+
+@kernel
+def _radial(x: Floats, centres: Floats, shape: int, out: Floats) -> None:
+    """`centres` is columns x centres, padded like `out` to whole vectors."""
+    width = centres.shape[1]
+    for start in range(0, width, LANES):
+        for row in range(x.shape[0]):
+            squared = zeros(out, LANES)
+            for column in range(x.shape[1]):
+                gap = load(centres, column * width + start, LANES) - x[row, column]
+                squared = multiply_add(gap, gap, squared)
+            store(out, row * width + start, bump(squared, shape))
+
+
+@dataclass(frozen=True)
+class RadialTerms(Terms):
+    centres: Floats
+    scales: Floats  # 1 / width
+    shape: str
+
+    @property
+    def count(self) -> int:
+        return len(self.centres)
+
+    def _scaled(self, x: Floats) -> Floats:
+        return np.ascontiguousarray((x - self.centres[0]) * self.scales)
+
+    @cached_property
+    def _packed(self) -> Floats:
+        packed = np.zeros((len(self.scales), -(-self.count // LANES) * LANES))
+        packed[:, : self.count] = self._scaled(self.centres).T
+        return packed
+
+    def expand(self, x: Matrix) -> Floats:
+        out = np.empty((x.shape[0], self._packed.shape[1]))
+        _radial(self._scaled(as_float64(x)), self._packed, SHAPES.index(self.shape), out)
+        return out[:, : self.count]
+
+    def names(self, columns: Sequence[str]) -> list[str]:
+        return [f"{self.shape}(centre {index + 1})" for index in range(self.count)]

@@ -1,0 +1,40 @@
+"""What a family of models offers to the search: many settings for about the cost of one."""
+
+from abc import ABC, abstractmethod
+
+import numpy as np
+
+from foldfit.blocks.rows import Floats, Indices, Matrix, Rows, Splits, tested_rows
+from foldfit.blocks.threads import parallel_map
+
+
+class Path(ABC):
+    """A list of settings of one family. Predictions are settings x rows x targets."""
+
+    @abstractmethod
+    def predict(self, train: Rows, x: Matrix) -> Floats: ...
+
+    @abstractmethod
+    def leave_one_out(self, rows: Rows, groups: Indices | None = None) -> Floats:
+        """Predict each row without itself, or without its group of equal rows."""
+
+    def predict_splits(self, rows: Rows, splits: Splits) -> list[Floats]:
+        """For each split, predictions of its test rows from its training rows."""
+
+        def predict_split(number: int) -> Floats:
+            split = splits[number]
+            return self.predict(rows.take(split.train), rows.x[split.test])
+
+        return parallel_map(predict_split, range(len(splits)))
+
+    def squared_errors(self, rows: Rows, splits: Splits) -> Floats:
+        """Weighted sums of squared test errors: splits x settings x targets."""
+        tests = zip(tested_rows(splits), self.predict_splits(rows, splits), strict=True)
+        weights = rows.all_weights
+        return np.array([squared_error(found, rows.y[at], weights[at]) for at, found in tests])
+
+
+def squared_error(predictions: Floats, y: Floats, weights: Floats) -> Floats:
+    """The weighted sum over rows, for each setting and target."""
+    errors = predictions - y
+    return np.asarray(weights @ np.square(errors, out=errors))

@@ -1,0 +1,121 @@
+"""One pool of threads for kernels that release the GIL.
+
+Numba's own `parallel=True` is unsafe under user threads and forks, so it is never used.
+"""
+
+import os
+import threading
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from contextvars import ContextVar, copy_context
+from functools import cache
+from typing import Any, TypeVar
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+_limit: ContextVar[int | None] = ContextVar("thread_limit", default=None)
+
+
+def thread_count() -> int:
+    if limit := _limit.get():
+        return limit
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    asked = os.environ.get("OMP_NUM_THREADS", "").split(",")[0].strip()
+    return int(asked) if asked.isdigit() and int(asked) > 0 else cores or 1
+
+
+@contextmanager
+def limit_threads(count: int | None) -> Iterator[None]:
+    token = _limit.set(count or _limit.get())
+    try:
+        yield
+    finally:
+        _limit.reset(token)
+
+
+@cache
+def _blas_libraries() -> list[Any]:
+    import scipy.linalg  # noqa: F401 - SciPy's BLAS must be loaded to be found
+    from threadpoolctl import ThreadpoolController
+
+    return list(ThreadpoolController().select(user_api="blas").lib_controllers)
+
+
+class _Shared:
+    """What the threads of one process share. A forked child starts afresh."""
+
+    def __init__(self) -> None:
+        self.lock = threading.Lock()
+        self.pools: dict[int, ThreadPoolExecutor] = {}
+        self.blas_holders = 0
+        self.blas_threads: list[int] = []
+
+
+_shared = _Shared()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=lambda: _Shared.__init__(_shared))
+
+
+@contextmanager
+def one_blas_thread() -> Iterator[None]:
+    """Keep BLAS's threads from competing with ours, until the last holder leaves."""
+    with _shared.lock:
+        if _shared.blas_holders == 0:
+            _shared.blas_threads = [library.num_threads for library in _blas_libraries()]
+            for library in _blas_libraries():
+                library.set_num_threads(1)
+        _shared.blas_holders += 1
+    try:
+        yield
+    finally:
+        with _shared.lock:
+            _shared.blas_holders -= 1
+            if _shared.blas_holders == 0:
+                for library, count in zip(_blas_libraries(), _shared.blas_threads, strict=True):
+                    library.set_num_threads(count)
+
+
+def parallel_map(work: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
+    """`[work(item) for item in items]` on all threads.
+
+    The caller works too, and idle threads join it, so calls can nest without deadlock.
+    """
+    jobs = list(items)
+    threads = thread_count() if len(jobs) > 1 else 1
+    if threads == 1:
+        return [work(job) for job in jobs]
+
+    results: list[Any] = [None] * len(jobs)
+    waiting = iter(range(len(jobs)))
+
+    def drain() -> None:
+        try:
+            for index in waiting:
+                results[index] = work(jobs[index])
+        finally:
+            for _ in waiting:  # after a failure, nobody starts another job
+                pass
+
+    with _shared.lock:
+        if threads not in _shared.pools:
+            _shared.pools[threads] = ThreadPoolExecutor(threads - 1, "foldfit")
+        pool = _shared.pools[threads]
+    with one_blas_thread():
+        helpers = [
+            pool.submit(copy_context().run, drain) for _ in range(min(threads, len(jobs)) - 1)
+        ]
+        try:
+            drain()
+        finally:
+            started = [helper for helper in helpers if not helper.cancel()]
+        for helper in started:
+            helper.result()
+    return results
+
+
+def spans(count: int, size: int) -> list[slice]:
+    """Nearly equal slices of `range(count)`, none longer than `size`."""
+    pieces = max(1, -(-count // max(size, 1)))
+    return [slice(count * i // pieces, count * (i + 1) // pieces) for i in range(pieces)]

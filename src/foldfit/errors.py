@@ -1,0 +1,66 @@
+"""What foldfit raises and warns with."""
+
+import difflib
+import warnings
+from collections.abc import Iterable
+from numbers import Integral, Real
+
+
+class InputError(ValueError):
+    """A fault in the data or the options. The message names the cause and the remedy."""
+
+
+class FoldfitWarning(UserWarning):
+    """A result that was produced but deserves a second look."""
+
+
+def warn(message: str) -> None:
+    warnings.warn(message, FoldfitWarning, stacklevel=3)
+
+
+def listing(names: Iterable[object], most: int = 6) -> str:
+    """Names quoted for a message, cut short when there are many."""
+    quoted = [repr(str(name)[:60]) for name in names]
+    rest = f" and {len(quoted) - most:,} more" if len(quoted) > most else ""
+    return ", ".join(quoted[:most]) + rest
+
+
+def suggestion(name: str, known: Iterable[str]) -> str:
+    """A sentence that offers the nearest known name, or else lists them."""
+    by_folded = {option.casefold(): option for option in known}
+    close = difflib.get_close_matches(name.casefold(), by_folded, n=1)
+    if close:
+        return f"Did you mean {by_folded[close[0]]!r}?"
+    return f"Choose from {listing(by_folded.values(), 12)}."
+
+
+def check_choice(name: str, value: object, options: Iterable[object]) -> None:
+    options = list(options)
+    if not isinstance(value, str | Integral | None) or value not in options:
+        raise InputError(f"{name} must be one of {', '.join(map(repr, options))}, not {value!r}.")
+
+
+def check_count(name: str, value: object, least: int = 1) -> int:
+    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
+        raise InputError(f"{name} must be a whole number of at least {least}, not {value!r}.")
+    return int(value)
+
+
+def check_amount(name: str, value: object, *, zero: bool = False) -> float:
+    """A finite number above zero, or from zero up."""
+    amount = float(value) if isinstance(value, Real) else float("nan")
+    if not (0 < amount < float("inf") or (zero and amount == 0)):
+        wanted = "a number of at least 0" if zero else "a positive number"
+        raise InputError(f"{name} must be {wanted}, not {value!r}.")
+    return amount
+
+
+def check_level(level: object) -> float:
+    if not isinstance(level, Real) or not 0 < float(level) < 1:
+        raise InputError(f"An interval's level lies between 0 and 1, as in 0.9, not {level!r}.")
+    return float(level)
+
+
+def printable(text: str) -> str:
+    """Users' text with its control characters spelled out, so that it cannot drive a terminal."""
+    return "".join(letter if letter.isprintable() else repr(letter)[1:-1] for letter in text)

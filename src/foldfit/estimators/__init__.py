@@ -1,0 +1,1 @@
+"""Thin scikit-learn shells: validate, call down, name the results."""

@@ -1,0 +1,127 @@
+"""Every fold, penalty and degree from one pass over the rows.
+
+Each fold is summarised once. A training summary merges the other folds, a lower degree is a
+leading block of it, and a fold's squared error follows from the fold's own summary.
+"""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from foldfit.bases import Terms
+from foldfit.blocks.paths import Path, squared_error
+from foldfit.blocks.rows import Floats, Folds, Indices, Matrix, Rows, Splits, tested_rows
+from foldfit.blocks.threads import parallel_map, spans
+from foldfit.linear import leave_out
+from foldfit.linear.direct import decompose, summed_squares
+from foldfit.linear.formula import Formula
+from foldfit.linear.spectrum import Equations
+from foldfit.linear.summary import Summary, all_but_each, block_rows, summarise
+
+
+class LinearPath(Path):
+    """Settings run over `nested` terms, each a leading block of the last, then over `alphas`."""
+
+    def __init__(self, nested: Sequence[Terms], alphas: Sequence[float], *, intercept: bool = True):
+        self.nested, self.alphas, self.intercept = nested, np.array(alphas, float), intercept
+        self.whole: Summary | None = None  # of all the rows, once folds have been summarised
+
+    def formulas(self, summary: Summary, factor: Callable[[], Summary]) -> list[Formula]:
+        """One for each of `nested`. `factor` is called only if cross-products do not suffice."""
+        formulas = []
+        for terms in self.nested:
+            while True:
+                equations = Equations(summary.leading(terms.count), terms, intercept=self.intercept)
+                if spectrum := equations.spectrum(self.alphas):
+                    break
+                summary = factor()
+            formulas.append(leave_out.formula_for(equations, spectrum, self.alphas))
+        return formulas
+
+    def _summary(self, rows: Rows, index: Indices | None, *, factored: bool = False) -> Summary:
+        largest = self.nested[-1]
+        wide = (len(rows) if index is None else len(index)) <= largest.count
+        return summarise(rows, largest, index, factored=factored or wide)
+
+    def _fit(self, rows: Rows, index: Indices | None) -> list[Formula]:
+        summary = self._summary(rows, index)
+        return self.formulas(summary, lambda: self._summary(rows, index, factored=True))
+
+    def _fit_splits(self, rows: Rows, splits: Splits) -> tuple[list[list[Formula]], list[Summary]]:
+        """Each split's formulas, and its test rows' summary if that came for free."""
+        largest = self.nested[-1]
+        # Merging costs terms^2 for each fold, which only pays when the folds have many rows.
+        if not isinstance(splits, Folds) or len(rows) <= 2 * largest.count:
+            return parallel_map(lambda n: self._fit(rows, splits[n].train), range(len(splits))), []
+
+        def by_fold(factored: bool) -> list[Summary]:
+            return parallel_map(
+                lambda test: summarise(rows, largest, test, factored=factored), splits.tests
+            )
+
+        tests = by_fold(False)
+        trains = list(all_but_each(tests))
+        self.whole = trains[0].merge(tests[0])
+        factors: list[Summary] = []
+
+        def fit(fold: int) -> list[Formula]:
+            def factor() -> Summary:
+                if not factors:
+                    factors[:] = all_but_each(by_fold(True))
+                return factors[fold]
+
+            return self.formulas(trains[fold], factor)
+
+        # The first fold goes alone, so that factors, if needed, are usually made only once.
+        return [fit(0), *parallel_map(fit, range(1, len(splits)))], tests
+
+    def _predict(self, formulas: list[Formula], x: Matrix) -> Floats:
+        targets = len(formulas[0].level) // len(self.alphas)
+        out = np.empty((len(formulas), len(self.alphas), x.shape[0], targets))
+
+        def fill(span: slice) -> None:
+            terms = self.nested[-1].expand(x[span])
+            for part, formula in zip(out, formulas, strict=True):
+                flat = formula.from_terms(terms[:, : formula.terms.count])
+                part[:, span] = flat.reshape(len(flat), len(self.alphas), targets).swapaxes(0, 1)
+
+        parallel_map(fill, spans(x.shape[0], block_rows(self.nested[-1].count)))
+        return out.reshape(len(formulas) * len(self.alphas), x.shape[0], targets)
+
+    def predict(self, train: Rows, x: Matrix) -> Floats:
+        return self._predict(self._fit(train, None), x)
+
+    def predict_splits(self, rows: Rows, splits: Splits) -> list[Floats]:
+        pairs = zip(self._fit_splits(rows, splits)[0], tested_rows(splits), strict=True)
+        return parallel_map(lambda pair: self._predict(pair[0], rows.x[pair[1]]), pairs)
+
+    def errors_from(self, formulas: list[Formula], test: Summary) -> tuple[Floats, bool]:
+        """A fold's squared errors by setting and target, and whether they kept their digits."""
+        parts = [summed_squares(test.leading(f.terms.count), f) for f in formulas]
+        errors = np.concatenate([squares for squares, _ in parts])
+        return errors.reshape(len(formulas) * len(self.alphas), -1), all(ok for _, ok in parts)
+
+    def squared_errors(self, rows: Rows, splits: Splits) -> Floats:
+        fitted, summaries = self._fit_splits(rows, splits)
+        tests = tested_rows(splits)
+
+        def score(number: int) -> Floats:
+            if summaries:
+                errors, exact = self.errors_from(fitted[number], summaries[number])
+                if exact:
+                    return errors
+            test = rows.take(tests[number])
+            return squared_error(self._predict(fitted[number], test.x), test.y, test.all_weights)
+
+        return np.array(parallel_map(score, range(len(splits))))
+
+    def leave_one_out(self, rows: Rows, groups: Indices | None = None) -> Floats:
+        if groups is not None and groups.max() + 1 < len(rows):
+            return self.leave_one_out(leave_out.merge_copies(rows, groups))[:, groups]
+        self.whole = self._summary(rows, None)
+        parts = []
+        for terms in self.nested:
+            summary = self.whole.leading(terms.count)
+            solved = decompose(rows, terms, self.alphas, intercept=self.intercept, summary=summary)
+            parts.append(leave_out.leave_one_out(rows, *solved, self.alphas))
+        return parts[0] if len(parts) == 1 else np.concatenate(parts)

@@ -1,0 +1,1 @@
+"""Choosing among models and judging the choice: splits, metrics, intervals and curves."""

@@ -1,0 +1,85 @@
+"""Which rows are tested against which.
+
+Rows carry a key, a seeded hash of their content or their group. Splitting by key keeps copies and
+groups together, and gives the same split in any order of the rows.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from foldfit.blocks.copies import Hashes, mix, salts
+from foldfit.blocks.rows import Floats, Folds, Indices, Split, Splits
+from foldfit.errors import InputError, check_count
+
+
+def _check_folds(folds: int, units: int, kind: str) -> None:
+    check_count("The number of folds", folds, least=2)
+    if folds > units:
+        raise InputError(
+            f"{folds} folds need at least as many {kind}, but there are only {units} "
+            f"(n_samples={units}). Use fewer folds."
+        )
+
+
+def shuffled_folds(rows: int, folds: int) -> Folds:
+    """The folds of scikit-learn's `KFold(folds, shuffle=True, random_state=0)`."""
+    _check_folds(folds, rows, "rows")
+    sizes = rows // folds + (np.arange(folds) < rows % folds)
+    numbers = np.arange(folds, dtype=np.min_scalar_type(folds))
+    labels = np.empty(rows, numbers.dtype)
+    labels[np.random.RandomState(0).permutation(rows)] = np.repeat(numbers, sizes)
+    return Folds(labels, folds)
+
+
+@dataclass(frozen=True)
+class Layout:
+    """What ties rows together: equal keys, or their place in time."""
+
+    keys: Hashes
+    times: Floats | None = None
+    unit: str = "rows"  # what a key stands for, in messages
+
+    def take(self, index: Indices) -> "Layout":
+        return Layout(
+            self.keys[index], None if self.times is None else self.times[index], self.unit
+        )
+
+    @property
+    def units(self) -> int:
+        return len(np.unique(self.keys if self.times is None else self.times))
+
+    def parts(self, shares: Floats, draw: int) -> Indices:
+        """Label the rows 0, 1, ... in about these shares. No part is empty, no unit is divided,
+        and with times the parts follow one another. Each `draw` shuffles differently."""
+        order = mix(self.keys ^ salts(1, draw)) if self.times is None else self.times
+        _, unit_of_row, sizes = np.unique(order, return_inverse=True, return_counts=True)
+        _check_folds(len(shares), len(sizes), self.unit)
+        middles = (np.cumsum(sizes) - sizes / 2) / sizes.sum()
+        cuts = np.searchsorted(middles, np.cumsum(shares)[:-1] / shares.sum())
+        steps = np.arange(1, len(shares))
+        cuts = np.maximum.accumulate(np.clip(cuts - steps, 0, len(sizes) - len(shares))) + steps
+        return np.searchsorted(cuts, unit_of_row, side="right")
+
+    def hold_out(self, share: float, draw: int) -> Split:
+        tested = self.parts(np.array([1 - share, share]), draw) == 1
+        return Split(np.flatnonzero(~tested), np.flatnonzero(tested))
+
+    def folds(self, count: int, draw: int) -> Splits:
+        """With times, the later half is cut into stretches, each tested against all before it."""
+        if self.times is None:
+            _check_folds(count, self.units, self.unit)
+            return Folds(self.parts(np.ones(count), draw), count)
+        _check_folds(count, self.units - 1, "later times")
+        parts = self.parts(np.r_[count, np.ones(count)], draw)
+        return [
+            Split(np.flatnonzero(parts < part), np.flatnonzero(parts == part))
+            for part in range(1, count + 1)
+        ]
+
+    def clusters(self) -> Indices:
+        """Rows whose errors may be alike: a key's, or those of one of a few stretches of time."""
+        if self.times is None:
+            return np.unique(self.keys, return_inverse=True)[1]
+        count = min(self.units, int(np.clip(len(self.keys) ** (1 / 3), 5, 12)))
+        return self.parts(np.ones(count), 0) if count > 1 else np.zeros(len(self.keys), np.intp)

@@ -1,0 +1,1 @@
+"""Slow, obvious twins of the fast paths, written from the definitions."""
