@@ -15,9 +15,11 @@ from foldfit import FoldfitWarning, InputError, LinearRegressor, Polynomial
 
 
 @given(
-    st.integers(0, 10**6), st.integers(2, 60), st.integers(1, 40),
+    st.integers(0, 10**6),
+    st.integers(2, 60),
+    st.integers(1, 40),
     st.sampled_from([0.0, 1e-3, 5.0]),
-)  # fmt: skip
+)
 def test_any_shape_matches_the_definition(seed, rows, columns, alpha):
     rng = np.random.default_rng(seed)
     x, new = rng.normal(size=(2, rows, columns)) * rng.uniform(0.1, 10, columns)

@@ -36,16 +36,25 @@ MSE = "neg_mean_squared_error"
 SEARCHES = {
     "ridge": (LinearRegressor(), {"alpha": [0, 1e-6, 1, 300], "fit_intercept": [True, False]}),
     "degree": (LinearRegressor(Polynomial()), {"basis__degree": [3, 0, 1, 2]}),
-    "knn": (KNNRegressor(scale=None), {"n_neighbors": [9, 1, 4], "weights": ["uniform", "distance", "gaussian"]}),
-    "planes": (KNNRegressor(degree=1, scale=[1, 0.01]), [{"n_neighbors": [3, 12]}, {"metric": ["manhattan"]}]),
-    "kernel": (KernelRegressor(), {"bandwidth": [30.0, 2, [0.4, 90], [0.8, 180]], "kernel": ["gaussian", "tricube"]}),
+    "knn": (
+        KNNRegressor(scale=None),
+        {"n_neighbors": [9, 1, 4], "weights": ["uniform", "distance", "gaussian"]},
+    ),
+    "planes": (
+        KNNRegressor(degree=1, scale=[1, 0.01]),
+        [{"n_neighbors": [3, 12]}, {"metric": ["manhattan"]}],
+    ),
+    "kernel": (
+        KernelRegressor(),
+        {"bandwidth": [30.0, 2, [0.4, 90], [0.8, 180]], "kernel": ["gaussian", "tricube"]},
+    ),
     "local linear": (KernelRegressor(degree=1), {"bandwidth": [[1, 100], [3, 300]]}),
     "pipeline": (
         Pipeline([("scale", StandardScaler()), ("knn", KNNRegressor(scale=None))]),
         {"scale__with_std": [True, False], "knn__n_neighbors": [2, 7]},
     ),
     "foreign": (Ridge(), {"alpha": [0.1, 10]}),
-}  # fmt: skip
+}
 
 
 @pytest.fixture
@@ -112,11 +121,15 @@ def test_weights_count_in_fitting_and_scoring(table, rng, name, cv):
 @pytest.mark.parametrize(
     "scoring",
     [
-        None, "r2", "neg_root_mean_squared_error", "neg_mean_absolute_error",
-        make_scorer(max_error, greater_is_better=False), lambda model, x, y: -abs(model.coef_[0]),
+        None,
+        "r2",
+        "neg_root_mean_squared_error",
+        "neg_mean_absolute_error",
+        make_scorer(max_error, greater_is_better=False),
+        lambda model, x, y: -abs(model.coef_[0]),
         {"a": "r2", "b": "neg_median_absolute_error"},
     ],
-)  # fmt: skip
+)
 def test_scorers(table, scoring):
     x, y = pd.DataFrame(table[0], columns=["a", "b"]), pd.Series(table[1])
     options = {

@@ -8,9 +8,13 @@ from foldfit.linear.summary import all_but_each, merge_all, summarise
 
 
 @given(
-    st.integers(0, 10**6), st.integers(4, 900), st.integers(1, 80), st.booleans(),
-    st.sampled_from("CF"), st.integers(2, 4),
-)  # fmt: skip
+    st.integers(0, 10**6),
+    st.integers(4, 900),
+    st.integers(1, 80),
+    st.booleans(),
+    st.sampled_from("CF"),
+    st.integers(2, 4),
+)
 def test_merged_blocks_equal_the_definition(seed, count, columns, factored, order, parts):
     rng = np.random.default_rng(seed)
     x = np.asarray(rng.normal(50, 1, (count, columns)), order=order)

@@ -9,10 +9,14 @@ from foldfit import FoldfitWarning, InputError, KernelRegressor, SearchCV
 
 @pytest.mark.filterwarnings("ignore:.*reach")
 @given(
-    st.integers(0, 10**6), st.sampled_from([1, 3, 200, 6000]), st.integers(1, 4),
-    st.sampled_from(list(reference.KERNELS)), st.sampled_from([1e-4, 0.2, 1.0, 50.0]),
-    st.sampled_from([0, 1.7e9]), st.booleans(),
-)  # fmt: skip
+    st.integers(0, 10**6),
+    st.sampled_from([1, 3, 200, 6000]),
+    st.integers(1, 4),
+    st.sampled_from(list(reference.KERNELS)),
+    st.sampled_from([1e-4, 0.2, 1.0, 50.0]),
+    st.sampled_from([0, 1.7e9]),
+    st.booleans(),
+)
 def test_averages_equal_the_direct_sum(seed, rows, columns, kernel, width, offset, islands):
     rng = np.random.default_rng(seed)
     x = rng.normal(size=(rows + 15, columns)) + offset

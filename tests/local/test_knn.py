@@ -25,11 +25,14 @@ def make(rng, kind, rows, columns):
 
 
 @given(
-    st.integers(0, 10**6), st.sampled_from(KINDS), st.sampled_from([1, 5, 70, 900, 5000]),
-    st.sampled_from([1, 2, 3, 9, 40]), st.sampled_from([1, 3, 10, 70, 600]),
+    st.integers(0, 10**6),
+    st.sampled_from(KINDS),
+    st.sampled_from([1, 5, 70, 900, 5000]),
+    st.sampled_from([1, 2, 3, 9, 40]),
+    st.sampled_from([1, 3, 10, 70, 600]),
     st.sampled_from(["uniform", "distance", "gaussian"]),
     st.sampled_from(["euclidean", "manhattan"]),
-)  # fmt: skip
+)
 def test_predictions_equal_brute_force(seed, kind, rows, columns, k, weighting, metric):
     rng, k = np.random.default_rng(seed), min(k, rows)
     x = make(rng, kind, rows + 20, columns)

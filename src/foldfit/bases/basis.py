@@ -4,7 +4,7 @@ import dataclasses
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar, Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -16,9 +16,6 @@ MOST_TERMS = 10_000  # their cross-products take 800 MB
 
 
 class Terms(ABC):
-    # Whether a penalty falls on the terms scaled to unit variance, or on them as they are.
-    standardised: ClassVar[bool] = True
-
     @property
     @abstractmethod
     def count(self) -> int: ...
@@ -34,6 +31,10 @@ class Terms(ABC):
     def magnitude(self) -> Floats | float:
         """The size of the numbers that a term is worked out from, which sets its rounding."""
         return 0.0
+
+    def penalty(self, spread: Floats) -> Floats:
+        """What each coefficient is multiplied by before it is penalised, given the terms' spread."""
+        return spread
 
     def expand_exactly(self, x: Matrix) -> Doubled:
         """The terms without the rounding of `expand`, where that can be had."""
@@ -71,7 +72,6 @@ class Basis(ABC):
 class PlainTerms(Terms):
     """The columns themselves."""
 
-    standardised: ClassVar[bool] = False
     columns: int
 
     @property
@@ -80,6 +80,9 @@ class PlainTerms(Terms):
 
     def expand(self, x: Matrix) -> Floats:
         return dense(x)
+
+    def penalty(self, spread: Floats) -> Floats:
+        return np.ones(self.columns)
 
     def names(self, columns: Sequence[str]) -> list[str]:
         return list(columns)

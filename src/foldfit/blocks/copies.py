@@ -29,15 +29,30 @@ def salts(count: int, seed: int = 0) -> Hashes:
     return np.asarray(mix(start + np.arange(1, count + 1, dtype=np.uint64) * _GOLDEN))
 
 
+@helper
+def _hash_value(value: float, salt: np.uint64) -> Any:
+    value += 0.0  # -0.0 becomes 0.0
+    return _mix(np.float64(value if value == value else np.inf).view(np.uint64) ^ salt)
+
+
 @kernel
 def _hash_rows(x: Floats, salt: Hashes, hashes: Hashes) -> None:
     for row in range(x.shape[0]):
         combined = np.uint64(0)
         for column in range(x.shape[1]):
-            value = x[row, column] + 0.0  # -0.0 becomes 0.0
-            bits = np.float64(value if value == value else np.inf).view(np.uint64)
-            combined += _mix(bits ^ salt[column])
+            combined += _hash_value(x[row, column], salt[column])
         hashes[row] = _mix(combined)
+
+
+@kernel
+def _hash_column(values: Floats, salt: np.uint64, hashes: Hashes) -> None:
+    for row in range(len(values)):
+        hashes[row] += _hash_value(values[row], salt)
+
+
+def hash_column(values: Floats, salt: np.uint64, hashes: Hashes) -> None:
+    """Add a column's part to the hashes of its rows."""
+    _hash_column(frozen(np.ascontiguousarray(values)), salt, hashes)
 
 
 def hash_rows(x: Matrix, salt: Hashes | None = None) -> Hashes:

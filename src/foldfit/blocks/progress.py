@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
 
-Advance = Callable[[int], None]
+Advance = Callable[..., None]  # takes an amount of work and, if it counts rows, how many
 Display = Callable[[str, int | None], AbstractContextManager[Advance]]
 
 _display: ContextVar[Display | None] = ContextVar("progress_display", default=None)
@@ -13,7 +13,7 @@ _display: ContextVar[Display | None] = ContextVar("progress_display", default=No
 def task(description: str, total: int | None = None) -> AbstractContextManager[Advance]:
     """A context that yields a function to call with each amount of work done."""
     display = _display.get()
-    return display(description, total) if display else nullcontext(lambda _: None)
+    return display(description, total) if display else nullcontext(lambda *_: None)
 
 
 @contextmanager

@@ -67,9 +67,13 @@ class Regressor(RegressorMixin, BaseEstimator, ABC):  # type: ignore[misc]
                 validate_data(self, X, reset=reset, skip_check_array=True)
                 return columns
             matrix = validate_data(
-                self, X, reset=reset, accept_sparse=self._takes_sparse and "csr",
-                dtype=(np.float64, np.float32), ensure_all_finite=False,
-            )  # fmt: skip
+                self,
+                X,
+                reset=reset,
+                accept_sparse=self._takes_sparse and "csr",
+                dtype=(np.float64, np.float32),
+                ensure_all_finite=False,
+            )
         except ValueError as error:
             raise InputError(str(error)) from None
         return matrix if self._reads_blocks() else _finite(matrix)

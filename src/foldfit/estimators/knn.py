@@ -25,9 +25,13 @@ class KNNRegressor(Regressor):
     _path_settings = ("n_neighbors",)
 
     def __init__(
-        self, n_neighbors: int | str = 5, weights: str = "uniform", degree: int = 0,
-        metric: str = "euclidean", scale: Any = "standard",
-    ) -> None:  # fmt: skip
+        self,
+        n_neighbors: int | str = 5,
+        weights: str = "uniform",
+        degree: int = 0,
+        metric: str = "euclidean",
+        scale: Any = "standard",
+    ) -> None:
         self.n_neighbors = n_neighbors
         self.weights = weights
         self.degree = degree

@@ -47,10 +47,17 @@ class LinearRegressor(Regressor):
     _takes_sparse = True
 
     def __init__(
-        self, basis: Any = None, alpha: float | str = 0.0, fit_intercept: bool = True,
-        solver: str = "direct", learning_rate: float | str = "auto", batch_size: int = 32,
-        max_iter: int = 2000, tol: float | None = None, random_state: Any = 0,
-    ) -> None:  # fmt: skip
+        self,
+        basis: Any = None,
+        alpha: float | str = 0.0,
+        fit_intercept: bool = True,
+        solver: str = "direct",
+        learning_rate: float | str = "auto",
+        batch_size: int = 32,
+        max_iter: int = 2000,
+        tol: float | None = None,
+        random_state: Any = 0,
+    ) -> None:
         self.basis = basis
         self.alpha = alpha
         self.fit_intercept = fit_intercept
@@ -223,9 +230,10 @@ class LinearRegressor(Regressor):
             degrees = sorted(
                 int(degree)
                 for degree in by_degree
-                if isinstance(degree, Integral) and int(degree) >= 0
+                if isinstance(degree, Integral)
+                and int(degree) >= 0
                 and term_count(rows.x.shape[1], int(degree), basis.interactions) <= MOST_TERMS
-            )  # fmt: skip
+            )
             if degrees:
                 top = replace(basis, degree=degrees[-1]).learn(rows.x, through_origin=not intercept)
                 groups.append((degrees, [top.up_to(degree) for degree in degrees]))

@@ -57,9 +57,18 @@ class Scoring:
     """
 
     def __init__(
-        self, X: Any, y: Any, sample_weight: Any, fit_params: Settings, splits: Splits | None,
-        metrics: dict[str, Any], *, estimator: Any, train_scores: bool, error_score: Any,
-    ) -> None:  # fmt: skip
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any,
+        fit_params: Settings,
+        splits: Splits | None,
+        metrics: dict[str, Any],
+        *,
+        estimator: Any,
+        train_scores: bool,
+        error_score: Any,
+    ) -> None:
         self.X, self.y, self.fit_params, self.metrics = X, y, fit_params, metrics
         self.count = _row_count(X) or 0
         self.weights = check_weights(sample_weight, self.count)

@@ -74,11 +74,20 @@ class SearchCV(MetaEstimatorMixin, BaseEstimator):  # type: ignore[misc]
     """
 
     def __init__(
-        self, estimator: Any, param_grid: Any, cv: Any = 10,
-        scoring: Any = "neg_mean_squared_error", rule: str = "best", *, n_jobs: int | None = None,
-        refit: Any = True, verbose: int = 0, pre_dispatch: Any = "2*n_jobs",
-        error_score: Any = np.nan, return_train_score: bool = False,
-    ) -> None:  # fmt: skip
+        self,
+        estimator: Any,
+        param_grid: Any,
+        cv: Any = 10,
+        scoring: Any = "neg_mean_squared_error",
+        rule: str = "best",
+        *,
+        n_jobs: int | None = None,
+        refit: Any = True,
+        verbose: int = 0,
+        pre_dispatch: Any = "2*n_jobs",
+        error_score: Any = np.nan,
+        return_train_score: bool = False,
+    ) -> None:
         self.estimator = estimator
         self.param_grid = param_grid
         self.cv = cv
@@ -157,9 +166,14 @@ class SearchCV(MetaEstimatorMixin, BaseEstimator):  # type: ignore[misc]
         return found
 
     def fit(
-        self, X: Any, y: Any = None, sample_weight: Any = None, *, groups: Any = None,
+        self,
+        X: Any,
+        y: Any = None,
+        sample_weight: Any = None,
+        *,
+        groups: Any = None,
         **fit_params: Any,
-    ) -> Self:  # fmt: skip
+    ) -> Self:
         check_choice("rule", self.rule, ("best", "one_se"))
         candidates, (metrics, chooser) = self._candidates(), self._metrics()
         if y is None and get_tags(self.estimator).target_tags.required:
@@ -169,9 +183,16 @@ class SearchCV(MetaEstimatorMixin, BaseEstimator):  # type: ignore[misc]
             _check_varies(y)
         splits = make_splits(self.cv, X, y, groups)
         scoring = Scoring(
-            X, y, sample_weight, fit_params, splits, metrics, estimator=self.estimator,
-            train_scores=self.return_train_score, error_score=self.error_score,
-        )  # fmt: skip
+            X,
+            y,
+            sample_weight,
+            fit_params,
+            splits,
+            metrics,
+            estimator=self.estimator,
+            train_scores=self.return_train_score,
+            error_score=self.error_score,
+        )
         found = self._follow_paths(scoring, candidates)
         if rest := [number for number in range(len(candidates)) if number not in found]:
             parallel = {key: getattr(self, key) for key in ("n_jobs", "pre_dispatch", "verbose")}

@@ -11,7 +11,7 @@ from itertools import islice
 
 import numpy as np
 
-from foldfit.bases import Terms
+from foldfit.bases import PlainTerms, Terms
 from foldfit.blocks.kernels import frozen, kernel
 from foldfit.blocks.rows import Floats, Indices, Matrix, Rows
 from foldfit.blocks.vectors import prefetch
@@ -75,9 +75,15 @@ def _full_steps(bowl: _Bowl, step: float | None) -> Iterator[Floats]:
 
 @kernel
 def _small_steps(
-    terms: Matrix, order: Indices, targets: Floats, weights: Floats, batch: int,
-    frame: Floats, coefficients: Floats, work: Floats,
-) -> None:  # fmt: skip
+    terms: Matrix,
+    order: Indices,
+    targets: Floats,
+    weights: Floats,
+    batch: int,
+    frame: Floats,
+    coefficients: Floats,
+    work: Floats,
+) -> None:
     """A step for each batch of the rows in `order`.
 
     The rows of `frame` are each term's mean, 1 / scale, penalty, constant gradient and step.
@@ -123,7 +129,7 @@ class _Passes:
         terms, bowl = self.bowl.equations.terms, self.bowl
         order = self.settings.random.permutation(len(self.rows))
         mean, moved = self.mean[: terms.count], np.array(start.T, order="C")
-        in_place = not terms.standardised and isinstance(self.rows.x, np.ndarray)
+        in_place = isinstance(terms, PlainTerms) and isinstance(self.rows.x, np.ndarray)
         size = (
             len(order) if in_place else self.batch * max(block_rows(terms.count) // self.batch, 1)
         )
@@ -135,9 +141,15 @@ class _Passes:
             for target, coefficients in enumerate(moved):
                 frame = np.array([mean, bowl.inverse_scale, bowl.ridge, drift[:, target], steps])
                 _small_steps(
-                    values, visit, targets[chosen, target].copy(), self.weights[chosen],
-                    self.batch, frame, coefficients, np.empty((2, terms.count)),
-                )  # fmt: skip
+                    values,
+                    visit,
+                    targets[chosen, target].copy(),
+                    self.weights[chosen],
+                    self.batch,
+                    frame,
+                    coefficients,
+                    np.empty((2, terms.count)),
+                )
         return moved.T
 
     def plain(self, step: float) -> Iterator[Floats]:

@@ -18,9 +18,14 @@ _GOOD_ENOUGH = 1e-12
 
 
 def decompose(
-    rows: Rows, terms: Terms, alphas: Floats, *, intercept: bool,
-    limit: float = UNREFINED_CONDITION, summary: Summary | None = None,
-) -> tuple[Equations, Spectrum]:  # fmt: skip
+    rows: Rows,
+    terms: Terms,
+    alphas: Floats,
+    *,
+    intercept: bool,
+    limit: float = UNREFINED_CONDITION,
+    summary: Summary | None = None,
+) -> tuple[Equations, Spectrum]:
     """From cross-products where they suffice, and else from a factor of the rows."""
     summary = summary or summarise(rows, terms, factored=len(rows) <= terms.count)
     equations = Equations(summary, terms, intercept=intercept)
@@ -76,9 +81,13 @@ def fit_direct(
     if plain and sparse.is_large(rows.x):
         return sparse.fit_sparse(rows, alpha, intercept=intercept)
     equations, spectrum = decompose(
-        rows, terms, np.array([alpha]),
-        intercept=intercept, limit=_REFINABLE_CONDITION, summary=summary,
-    )  # fmt: skip
+        rows,
+        terms,
+        np.array([alpha]),
+        intercept=intercept,
+        limit=_REFINABLE_CONDITION,
+        summary=summary,
+    )
     root = spectrum.root(alpha)
     formula = Formula.through_mean(equations, spectrum.coefficients(np.array([alpha]))[0])
     small = len(rows) * terms.count * rows.y.shape[1] <= _SMALL

@@ -38,9 +38,16 @@ def _panel(tile: Floats, rows: int, i: int, j: int, zero: Any, sums: Floats) -> 
 
 @kernel
 def _accumulate(
-    x: Matrix, y: Floats, weights: Floats, index: Indices, start: int, stop: int,
-    origin: Floats, tile: Floats, sums: Floats,
-) -> None:  # fmt: skip
+    x: Matrix,
+    y: Floats,
+    weights: Floats,
+    index: Indices,
+    start: int,
+    stop: int,
+    origin: Floats,
+    tile: Floats,
+    sums: Floats,
+) -> None:
     """Add to the lower triangle of `sums`. Rows are `index[start:stop]`, or that range itself."""
     terms, targets = x.shape[1], y.shape[1]
     used = terms + targets + 1
@@ -110,9 +117,16 @@ class CrossProducts:
             index, start, stop = rows, 0, len(rows)
         weights = _NO_WEIGHTS if weights is None else weights
         _accumulate(
-            frozen(x), frozen(y), frozen(weights), index, start, stop,
-            self._origin, self._tile, self._sums,
-        )  # fmt: skip
+            frozen(x),
+            frozen(y),
+            frozen(weights),
+            index,
+            start,
+            stop,
+            self._origin,
+            self._tile,
+            self._sums,
+        )
 
     def result(self) -> Floats:
         used = len(self._origin) + 1

@@ -24,9 +24,15 @@ _exact_sum, _exact_product = helper(doubled.exact_sum), helper(doubled.exact_pro
 
 @kernel
 def _add_gradient(
-    high: Floats, low: Floats, origin: Floats, y: Floats, weights: Floats,
-    solution: Floats, work: Floats, sums: Floats,
-) -> None:  # fmt: skip
+    high: Floats,
+    low: Floats,
+    origin: Floats,
+    y: Floats,
+    weights: Floats,
+    solution: Floats,
+    work: Floats,
+    sums: Floats,
+) -> None:
     """Add up w r, then w r (term - origin) for each term, then w r^2, for residuals r.
 
     `solution`, `sums` and `work` hold high parts in their first row and low parts in their second.
@@ -82,9 +88,15 @@ class Refined:
 
 
 def refine(
-    rows: Rows, equations: Equations, start: Formula, root: Floats, alpha: float, *,
-    error: float, tolerance: float,
-) -> Refined:  # fmt: skip
+    rows: Rows,
+    equations: Equations,
+    start: Formula,
+    root: Floats,
+    alpha: float,
+    *,
+    error: float,
+    tolerance: float,
+) -> Refined:
     """Step until the error left is `tolerance` of the solution, or stops shrinking."""
     summary, count = equations.summary, equations.summary.terms
     offset = summary.offset[:count] * equations.intercept

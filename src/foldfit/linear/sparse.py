@@ -21,10 +21,8 @@ def is_large(x: Matrix) -> bool:
     return is_sparse(x) and columns > 64 and rows * columns**2 > 2e9
 
 
-def fit_sparse(
-    rows: Rows, alpha: float | Floats, *, intercept: bool, tolerance: float = 1e-12
-) -> LinearFit:
-    """`alpha` is one penalty, or one for each column. Each step reads the non-zeros twice."""
+def fit_sparse(rows: Rows, alpha: float, *, intercept: bool) -> LinearFit:
+    """By conjugate gradients. Each step reads the non-zeros twice."""
     from scipy.sparse import csr_array
 
     check_finite(rows.x, "X")
@@ -37,16 +35,15 @@ def fit_sparse(
     if origin.any():
         x = x - csr_array(np.ones((len(rows), 1))) @ csr_array(origin[None])
         mean = share @ x
-    penalty = np.broadcast_to(alpha, mean.shape)
 
     def pull(values: Floats) -> Floats:
         return np.asarray(x.T @ (weights[:, None] * (values - share @ values)))
 
-    diagonal = weights @ x.power(2) - weights.sum() * mean**2 + penalty
+    diagonal = weights @ x.power(2) - weights.sum() * mean**2 + alpha
     diagonal = np.where(diagonal > weights.sum() * (1e-15 * origin) ** 2, diagonal, np.inf)
-    steps = conjugate_steps(lambda c: pull(x @ c) + penalty[:, None] * c, pull(rows.y), diagonal)
+    steps = conjugate_steps(lambda c: pull(x @ c) + alpha * c, pull(rows.y), diagonal)
     for coefficients, gradient in islice(steps, _MOST_STEPS):  # noqa: B007
-        if gradient.max() <= tolerance:
+        if gradient.max() <= 1e-12:
             break
     else:
         warn(
@@ -56,4 +53,4 @@ def fit_sparse(
     level = share @ rows.y - mean @ coefficients
     formula = Formula(PlainTerms(x.shape[1]), origin, level, coefficients)
     squares = squared_error(x @ coefficients + level, rows.y, weights)
-    return LinearFit(formula, float(np.max(alpha, initial=0.0)), squares)
+    return LinearFit(formula, alpha, squares)

@@ -55,9 +55,7 @@ class Equations:
         self.rounding = EPSILON * np.maximum(size, terms.magnitude)  # of one value of each term
         self.scale = spread if intercept else size
         self.varying = self.scale > 4 * self.rounding
-        self.penalty = np.ones(count)
-        if terms.standardised:
-            self.penalty = np.where(spread > 4 * self.rounding, spread, 1.0)
+        self.penalty = terms.penalty(np.where(spread > 4 * self.rounding, spread, 1.0))
 
     @cached_property
     def products(self) -> Floats:

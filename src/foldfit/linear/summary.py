@@ -49,7 +49,12 @@ class Summary:
         """The summary of the first few terms, with all the targets."""
         if terms == self.terms:
             return self
-        kept = np.r_[:terms, self.terms : len(self.origin)]
+        return self._select(terms, np.r_[:terms, self.terms : len(self.origin)])
+
+    def of_target(self, target: int) -> "Summary":
+        return self._select(self.terms, np.r_[: self.terms, self.terms + target])
+
+    def _select(self, terms: int, kept: Indices) -> "Summary":
         matrix = self.matrix[:, kept] if self.factored else self.matrix[np.ix_(kept, kept)]
         origin, offset = self.origin[kept], self.offset[kept]
         return replace(self, terms=terms, origin=origin, offset=offset, matrix=matrix)

@@ -41,9 +41,14 @@ class _Trial:
         return np.asarray(squared_error(predictions, self.tested.y, self.shares).sum(axis=1))
 
     def scan(
-        self, widths: Floats, low: float, high: float, ratio: float,
-        kernel: Kernel = "gaussian", degree: int = 0,
-    ) -> tuple[float, Floats]:  # fmt: skip
+        self,
+        widths: Floats,
+        low: float,
+        high: float,
+        ratio: float,
+        kernel: Kernel = "gaussian",
+        degree: int = 0,
+    ) -> tuple[float, Floats]:
         """The least error among multiples of `widths`, and the widest bandwidths that reach it."""
         factors = np.geomspace(low, high, round(np.log(high / low) / np.log(ratio)) + 1)
         errors = self.errors(widths, factors, kernel, degree)

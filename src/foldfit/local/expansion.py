@@ -37,9 +37,14 @@ _FACTORIALS = np.array([math.factorial(power) for power in range(_TERMS)], float
 
 @kernel
 def _cell_moments(
-    x: Floats, values: Floats, starts: Indices, centres: Floats, sharpness: float,
-    lanes: Floats, out: Floats,
-) -> None:  # fmt: skip
+    x: Floats,
+    values: Floats,
+    starts: Indices,
+    centres: Floats,
+    sharpness: float,
+    lanes: Floats,
+    out: Floats,
+) -> None:
     """out[cell, value, k] is the sum of value exp(-s^2/2) s^k. Arrays are padded by a vector."""
     for cell in range(len(centres)):
         for value in range(len(values)):
@@ -59,9 +64,13 @@ def _cell_moments(
 
 @kernel
 def _evaluate(
-    queries: Floats, centres: Floats, sharpness: float, polynomials: Floats, masses: Floats,
+    queries: Floats,
+    centres: Floats,
+    sharpness: float,
+    polynomials: Floats,
+    masses: Floats,
     out: Floats,
-) -> None:  # fmt: skip
+) -> None:
     """For rising queries, each polynomial's sum over the cells in reach, then those cells' mass."""
     first, count = 0, polynomials.shape[1]
     for at in range(0, len(queries), _LANES):
@@ -109,9 +118,13 @@ class Line:
         return bool(cells < len(self.x) / 16 and queries >= 128 and resolved)
 
     def predict(
-        self, queries: Floats, bandwidth: float, degree: int, removed: Floats | None,
+        self,
+        queries: Floats,
+        bandwidth: float,
+        degree: int,
+        removed: Floats | None,
         tolerance: float,
-    ) -> tuple[Floats, Mask]:  # fmt: skip
+    ) -> tuple[Floats, Mask]:
         """Targets x rising queries, and which are within `tolerance`.
 
         `removed` holds values, at each query's own position, to leave out.

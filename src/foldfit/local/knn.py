@@ -14,7 +14,7 @@ from foldfit.blocks.spread import column_spread
 from foldfit.blocks.threads import spans
 from foldfit.blocks.vectors import prefetch
 from foldfit.errors import InputError, check_choice
-from foldfit.local.neighbours import TIE, Index, Neighbours
+from foldfit.local.neighbours import TIE, Index, Neighbours, ranges
 from foldfit.local.planes import ridge_plane
 from foldfit.local.points import NONE, NOTHING_LEFT_OUT, LeftOut, Points
 
@@ -60,9 +60,17 @@ class Voting:
 
 @kernel
 def _vote(
-    lists: Neighbours, ks: Indices, weighting: int, counts: Floats, masses: Floats, means: Floats,
-    left: LeftOut, sums: Floats, out: Floats, votes: Floats,
-) -> None:  # fmt: skip
+    lists: Neighbours,
+    ks: Indices,
+    weighting: int,
+    counts: Floats,
+    masses: Floats,
+    means: Floats,
+    left: LeftOut,
+    sums: Floats,
+    out: Floats,
+    votes: Floats,
+) -> None:
     """Fill `out` (ks x queries x targets) with averages for the rising `ks`.
 
     Row i of `sums` is, over the first i neighbours: rows, weight, then weighted targets. Rows tied
@@ -129,19 +137,31 @@ class Neighbourhood:
     """Training rows, indexed for k-NN. It keeps `rows`, which must not change afterwards."""
 
     def __init__(
-        self, rows: Rows, voting: Voting, frame: tuple[Floats, Floats] | None = None, *,
+        self,
+        rows: Rows,
+        voting: Voting,
+        frame: tuple[Floats, Floats] | None = None,
+        *,
         always_merge: bool = False,
-    ) -> None:  # fmt: skip
+        counts: Floats | None = None,
+    ) -> None:
+        """With `counts`, each of `rows` already stands for that many equal ones."""
         self.rows, self.voting = rows, voting
         self.origin, self.scales = frame or voting.learn_frame(rows)
         cosine = voting.metric == "cosine"
         placed = Rows(self._place(rows.x), rows.y, rows.weights)
-        self._points = Points.of(placed, always_merge=always_merge)
+        if counts is None:
+            self._points, self._count = Points.of(placed, always_merge=always_merge), len(rows)
+        else:
+            self._points = Points(placed.x, rows.y, rows.all_weights, counts, None)
+            self._count = int(counts.sum())
         self._stretch = np.ones(placed.x.shape[1]) if cosine else self.scales
         self._index = Index(
-            self._points.x, self._stretch,
-            manhattan=voting.metric == "manhattan", floor=1e-14 * cosine,
-        )  # fmt: skip
+            self._points.x,
+            self._stretch,
+            manhattan=voting.metric == "manhattan",
+            floor=1e-14 * cosine,
+        )
 
     def __reduce__(self) -> tuple[Any, ...]:
         # The index's layout depends on the processor, so it is rebuilt.
@@ -159,7 +179,7 @@ class Neighbourhood:
     def _search(self, queries: Floats, k: int, consume: Callable[[Neighbours], None]) -> None:
         def in_metric(lists: Neighbours) -> None:
             if self.voting.metric == "cosine":  # 1 - cosine is half the chord's square
-                listed = _ranges(lists.bounds[:, 0], lists.bounds[:, 1] - lists.bounds[:, 0])
+                _, listed = lists.entries()
                 lists.distances[listed] = lists.distances[listed] ** 2 / 2
             consume(lists)
 
@@ -167,7 +187,7 @@ class Neighbourhood:
 
     def predict(self, x: Matrix, ks: Sequence[int], left: LeftOut = NOTHING_LEFT_OUT) -> Floats:
         """ks x queries x targets, for rising `ks`."""
-        check_k(ks[-1], len(self.rows) - bool(len(left.point)))
+        check_k(ks[-1], self._count - bool(len(left.point)))
         points, queries, rising = self._points, self._place(x), np.array(ks, np.intp)
         out = np.empty((len(ks), len(queries), points.means.shape[1]))
         weighting = WEIGHTINGS.index(self.voting.weights)
@@ -175,10 +195,17 @@ class Neighbourhood:
         def vote(lists: Neighbours, settings: slice, votes: Floats) -> None:
             longest = int((lists.bounds[:, 1] - lists.bounds[:, 0]).max())
             _vote(
-                lists, rising[settings], weighting,
-                frozen(points.counts), frozen(points.masses), frozen(points.means), left,
-                np.zeros((longest + 1, 2 + out.shape[2])), out[settings], votes,
-            )  # fmt: skip
+                lists,
+                rising[settings],
+                weighting,
+                frozen(points.counts),
+                frozen(points.masses),
+                frozen(points.means),
+                left,
+                np.zeros((longest + 1, 2 + out.shape[2])),
+                out[settings],
+                votes,
+            )
 
         def consume(lists: Neighbours) -> None:
             if self.voting.degree == 0:
@@ -230,13 +257,11 @@ class Neighbourhood:
         distances, rows = np.empty((len(x), k)), np.empty((len(x), k), np.intp)
 
         def consume(lists: Neighbours) -> None:
-            lengths = lists.bounds[:, 1] - lists.bounds[:, 0]
-            at = _ranges(lists.bounds[:, 0], lengths)
+            owner, at = lists.entries()
             row, distance = lists.points[at], lists.distances[at]
-            owner = np.repeat(np.arange(len(lengths)), lengths)
             if of_row is not None:
                 taken = np.minimum(sizes[row], k)
-                row = members[_ranges(firsts[row], taken)]
+                row = members[ranges(firsts[row], taken)]
                 distance, owner = np.repeat(distance, taken), np.repeat(owner, taken)
             fresh = np.r_[True, owner[1:] != owner[:-1]]
             apart = fresh | np.r_[True, distance[1:] > distance[:-1] * (1 + TIE)]
@@ -247,11 +272,6 @@ class Neighbourhood:
 
         self._search(self._place(x), k, consume)
         return distances, rows
-
-
-def _ranges(starts: Indices, lengths: Indices) -> Indices:
-    """The ranges of these starts and lengths, joined."""
-    return np.repeat(starts - (np.cumsum(lengths) - lengths), lengths) + np.arange(lengths.sum())
 
 
 class KNNPath(Path):

@@ -35,6 +35,16 @@ class Neighbours(NamedTuple):
     points: Places
     distances: Floats
 
+    def entries(self) -> tuple[Indices, Indices]:
+        """For every entry of every list: the list's number, and its place in the arrays."""
+        lengths = self.bounds[:, 1] - self.bounds[:, 0]
+        return np.repeat(np.arange(len(lengths)), lengths), ranges(self.bounds[:, 0], lengths)
+
+
+def ranges(starts: Indices, lengths: Indices) -> Indices:
+    """The ranges of these starts and lengths, joined."""
+    return np.repeat(starts - (np.cumsum(lengths) - lengths), lengths) + np.arange(lengths.sum())
+
 
 @kernel
 def _to_frame(x: Floats, centre: Floats, factors: Floats, out: Reals) -> None:
@@ -46,9 +56,18 @@ def _to_frame(x: Floats, centre: Floats, factors: Floats, out: Reals) -> None:
 
 @kernel
 def _decide(
-    x: Floats, order: Places, queries: Floats, factors: Floats, unit: float, manhattan: bool,
-    floor: float, k: int, lists: Neighbours, exact: Floats, spare: Places,
-) -> None:  # fmt: skip
+    x: Floats,
+    order: Places,
+    queries: Floats,
+    factors: Floats,
+    unit: float,
+    manhattan: bool,
+    floor: float,
+    k: int,
+    lists: Neighbours,
+    exact: Floats,
+    spare: Places,
+) -> None:
     """Turn shortlists of places into sorted lists of points, in place."""
     bounds, points, distances = lists.bounds, lists.points, lists.distances
     for number in range(len(bounds)):
@@ -163,9 +182,16 @@ class Index:
         values, places = np.empty(room, frame.dtype), np.empty(room, np.int32)
         bounds = np.empty((len(queries), 2), np.intp)
         done, visited = shortlist.by_tree(
-            self._tree, frame, k, self.manhattan, self._slack,
-            *new_trail(self._tree), values, places, bounds,
-        )  # fmt: skip
+            self._tree,
+            frame,
+            k,
+            self.manhattan,
+            self._slack,
+            *new_trail(self._tree),
+            values,
+            places,
+            bounds,
+        )
         return Neighbours(queries[:done], bounds[:done], places, np.empty(room)), visited
 
     def _multiply(self, frame: Reals, queries: Indices, k: int) -> Neighbours:
@@ -178,10 +204,19 @@ class Index:
             stride += 1
         assert self._norms is not None
         shortlist.by_products(
-            self._tree, self._norms, padded, k, self._slack, stride,
-            aligned((4, WIDE), frame.dtype), np.empty((len(padded), 3)),
-            np.empty(len(padded), frame.dtype), np.empty(room, frame.dtype), places, bounds,
-        )  # fmt: skip
+            self._tree,
+            self._norms,
+            padded,
+            k,
+            self._slack,
+            stride,
+            aligned((4, WIDE), frame.dtype),
+            np.empty((len(padded), 3)),
+            np.empty(len(padded), frame.dtype),
+            np.empty(room, frame.dtype),
+            places,
+            bounds,
+        )
         fitted = bounds[: len(queries), 1] >= 0
         return Neighbours(queries[fitted], bounds[: len(queries)][fitted], places, np.empty(room))
 
@@ -212,9 +247,18 @@ class Index:
             if len(lists.queries):
                 room = len(lists.points) + _PAIR
                 _decide(
-                    self.x, self._tree.order, queries, self._factors, self._unit, self.manhattan,
-                    self.floor, k, lists, np.empty(room), np.empty(room, np.int32),
-                )  # fmt: skip
+                    self.x,
+                    self._tree.order,
+                    queries,
+                    self._factors,
+                    self._unit,
+                    self.manhattan,
+                    self.floor,
+                    k,
+                    lists,
+                    np.empty(room),
+                    np.empty(room, np.int32),
+                )
                 consume(lists)
 
         def search_batch(span: slice) -> None:

@@ -61,9 +61,15 @@ def _append(found: Reals, mask: int, leaf: int, values: Reals, places: Places, e
 
 @helper
 def _tighten(
-    values: Reals, places: Places, start: int, end: int, k: int,
-    columns: int, manhattan: bool, margins: Any,
-) -> tuple[float, int]:  # fmt: skip
+    values: Reals,
+    places: Places,
+    start: int,
+    end: int,
+    k: int,
+    columns: int,
+    manhattan: bool,
+    margins: Any,
+) -> tuple[float, int]:
     """Lower the limit to just past the k-th candidate, and drop those beyond it."""
     kth = bracket(values, start, end - start, k, 1 + k // 16, 12)[2]
     limit = _widened(kth, columns, np.finfo(values.dtype).eps, manhattan, margins)
@@ -77,9 +83,17 @@ def _tighten(
 
 @kernel
 def by_tree(
-    tree: Tree, queries: Reals, k: int, manhattan: bool, floor: float,
-    distances: Reals, trail: Any, values: Reals, places: Places, bounds: Indices,
-) -> tuple[int, int]:  # fmt: skip
+    tree: Tree,
+    queries: Reals,
+    k: int,
+    manhattan: bool,
+    floor: float,
+    distances: Reals,
+    trail: Any,
+    values: Reals,
+    places: Places,
+    bounds: Indices,
+) -> tuple[int, int]:
     """Fill `places` until it is full, and `bounds` with each query's start and end in it.
 
     Returns how many queries were done, and how many leaves were read.
@@ -119,9 +133,19 @@ def by_tree(
 
 @kernel
 def by_products(
-    tree: Tree, norms: Reals, queries: Reals, k: int, floor: float, stride: int,
-    found: Reals, state: Floats, bars: Reals, values: Reals, places: Places, bounds: Indices,
-) -> None:  # fmt: skip
+    tree: Tree,
+    norms: Reals,
+    queries: Reals,
+    k: int,
+    floor: float,
+    stride: int,
+    found: Reals,
+    state: Floats,
+    bars: Reals,
+    values: Reals,
+    places: Places,
+    bounds: Indices,
+) -> None:
     """Multiply every leaf with three queries at a time, whose sums stay in registers.
 
     `queries` holds -2 q, in a multiple of three rows. Each has an equal share of `places`, and

@@ -38,9 +38,14 @@ class Smoother:
     """
 
     def __init__(
-        self, rows: Rows, widths: Floats, kernel: Kernel = "gaussian", degree: int = 0, *,
+        self,
+        rows: Rows,
+        widths: Floats,
+        kernel: Kernel = "gaussian",
+        degree: int = 0,
+        *,
         points: Points | None = None,
-    ) -> None:  # fmt: skip
+    ) -> None:
         self.rows, self.widths, self.kernel, self.degree = rows, widths, kernel, degree
         self.points = points = points or Points.of(rows)
         self._middle, spread = column_spread(points.x)
@@ -103,9 +108,13 @@ class Smoother:
         return float(2 * (ratio - np.log(self._tolerance / 2 * _FAINTEST**self.degree)))
 
     def weighted_sums(
-        self, queries: Floats, factors: Floats, mode: int, left: LeftOut,
+        self,
+        queries: Floats,
+        factors: Floats,
+        mode: int,
+        left: LeftOut,
         consume: Callable[[Indices, Floats, Floats, Floats], None],
-    ) -> None:  # fmt: skip
+    ) -> None:
         """Call `consume(queries, sums, origins, nearest)` for batches, from several threads."""
         assert isinstance(self.kernel, str)
         sharpness = np.clip(self._unit / factors, 1e-140, 1e140) ** 2
@@ -146,9 +155,18 @@ class Smoother:
             shifts = np.where(framed & (lengths < safe), lengths - nearest, np.nan)
             lanes = aligned((len(batch), *shape))
             sums.add_sums(
-                tree, values, job, batch, origins, nearest, shifts, skipped,
-                aligned((together, WIDE)), aligned((batch.shape[1], WIDE)), lanes,
-            )  # fmt: skip
+                tree,
+                values,
+                job,
+                batch,
+                origins,
+                nearest,
+                shifts,
+                skipped,
+                aligned((together, WIDE)),
+                aligned((batch.shape[1], WIDE)),
+                lanes,
+            )
             totals = lanes @ np.ones(DOUBLES)
             if len(own.point):
                 totals[:, :, : values.shape[1]] += self._values(own.mass, own.mean).T[:, None]
@@ -225,9 +243,13 @@ class Smoother:
         return out
 
     def predict(
-        self, x: Matrix, factors: Sequence[float] | Floats = (1.0,),
-        left: LeftOut = NOTHING_LEFT_OUT, *, quiet: bool = False,
-    ) -> Floats:  # fmt: skip
+        self,
+        x: Matrix,
+        factors: Sequence[float] | Floats = (1.0,),
+        left: LeftOut = NOTHING_LEFT_OUT,
+        *,
+        quiet: bool = False,
+    ) -> Floats:
         """Factors x queries x targets, for bandwidths of `widths` times each rising factor."""
         queries, rising = np.ascontiguousarray(x, np.float64), np.array(factors, np.float64)
         one_column = self.kernel == "gaussian" and queries.shape[1] == 1
@@ -249,6 +271,17 @@ class Smoother:
                     "kernel's reach, and got the nearest rows' value. Use a wider bandwidth."
                 )
         return out
+
+    def log_mass_and_average(self, queries: Floats) -> tuple[Floats, Floats]:
+        """The Gaussian summary that merges with those of other rows: log total weight, and mean."""
+        log_mass, average = np.empty(len(queries)), np.empty((len(queries), len(self._level)))
+
+        def consume(chosen: Indices, found: Floats, _: Floats, nearest: Floats) -> None:
+            log_mass[chosen] = np.log(found[:, 0, 0]) - nearest * self._unit**2 / 2
+            average[chosen] = found[:, 0, 1:] / found[:, 0, :1]
+
+        self.weighted_sums(queries, np.ones(1), sums.AVERAGE, NOTHING_LEFT_OUT, consume)
+        return log_mass, average * self._size + self._level
 
     def average_with_gradient(self, queries: Floats, left: LeftOut) -> tuple[Floats, Floats]:
         """Gaussian averages, and their derivatives by log bandwidth: queries x columns x targets.

@@ -74,9 +74,15 @@ def _without(squared: Any, leaf: int, skipped: int) -> Any:
 
 @kernel
 def find_nearest(
-    tree: Tree, queries: Floats, stretch: Floats, skipped: Indices,
-    distances: Floats, trail: Any, nearest: Floats, places: Indices,
-) -> None:  # fmt: skip
+    tree: Tree,
+    queries: Floats,
+    stretch: Floats,
+    skipped: Indices,
+    distances: Floats,
+    trail: Any,
+    nearest: Floats,
+    places: Indices,
+) -> None:
     """Lower `nearest` to each query's least squared distance, and note its place."""
     for number in range(len(queries)):
         query, level = queries[number], start_walk(distances, trail)
@@ -119,9 +125,16 @@ def _add_each(sums: Floats, slot: int, weights: Any, values: Floats, leaf: int) 
 
 @helper
 def _add_moments(
-    tree: Tree, values: Floats, leaf: int, weights: Any, origin: Floats, job: Job,
-    gaps: Floats, sums: Floats, slot: int,
-) -> None:  # fmt: skip
+    tree: Tree,
+    values: Floats,
+    leaf: int,
+    weights: Any,
+    origin: Floats,
+    job: Job,
+    gaps: Floats,
+    sums: Floats,
+    slot: int,
+) -> None:
     for column in range(len(origin)):
         points = load(tree.leaves, (leaf * len(origin) + column) * WIDE, WIDE)
         gap = (points - origin[column]) * job.stretch[column]
@@ -139,9 +152,15 @@ def _add_moments(
 
 @helper
 def _add_by_products(
-    tree: Tree, values: Floats, job: Job, leaf: int, queries: Floats, q: int, shift: float,
+    tree: Tree,
+    values: Floats,
+    job: Job,
+    leaf: int,
+    queries: Floats,
+    q: int,
+    shift: float,
     sums: Floats,
-) -> None:  # fmt: skip
+) -> None:
     """The plain Gaussian average from p.q - |p|^2 / 2, in half the operations of differences."""
     products = load(job.norms, leaf * WIDE, WIDE)
     for column in range(queries.shape[1]):
@@ -155,9 +174,18 @@ def _add_by_products(
 
 @kernel
 def add_sums(
-    tree: Tree, values: Floats, job: Job, queries: Floats, origins: Floats, nearest: Floats,
-    shifts: Floats, skipped: Indices, boxes: Floats, gaps: Floats, sums: Floats,
-) -> None:  # fmt: skip
+    tree: Tree,
+    values: Floats,
+    job: Job,
+    queries: Floats,
+    origins: Floats,
+    nearest: Floats,
+    shifts: Floats,
+    skipped: Indices,
+    boxes: Floats,
+    gaps: Floats,
+    sums: Floats,
+) -> None:
     """Add to `sums`: queries x bandwidths x sums x lanes. `values` is laid out like the leaves.
 
     Gaussian weights are relative to that of the nearest point, so none that matters underflows.

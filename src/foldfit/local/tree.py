@@ -206,9 +206,15 @@ def start_walk(distances: Reals, trail: Any) -> int:
 
 @helper
 def next_leaf(
-    tree: Tree, query: Reals, stretch: Reals, manhattan: bool, limit: float,
-    level: int, distances: Reals, trail: Any,
-) -> int:  # fmt: skip
+    tree: Tree,
+    query: Reals,
+    stretch: Reals,
+    manhattan: bool,
+    limit: float,
+    level: int,
+    distances: Reals,
+    trail: Any,
+) -> int:
     """Walk on, nearest child first, to a leaf within `limit`, or return -1. Resume at level 0."""
     while level < len(trail):
         boxes = load(distances, level * WIDE, WIDE)

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from foldfit.blocks.rows import Floats, Indices
+from foldfit.blocks.rows import Floats
 
 
 def total_squares(y: Floats, weights: Floats) -> Floats:
@@ -41,47 +41,70 @@ def _student_quantile(chance: float, freedom: int) -> float:
     return z + sum(term / freedom ** (power + 1) for power, term in enumerate(terms))
 
 
-def rmse_interval(
-    squares: Floats, weights: Floats, clusters: Indices | None, *, crossed: bool
-) -> list[float | None]:
-    """A 95% interval, from the standard error of the log mean square.
+class Errors:
+    """The errors of one target's predictions, added a batch at a time.
 
     Rows of one cluster (a group, a stretch of time, or copies) may err together, so clusters are
-    the unit. A small sample tends to miss its largest errors, so the spread is never taken to be
-    less than that of normal errors, and the upper side is stretched by the skew. Cross-validated
-    errors share training rows, which makes their mean vary more than they show (Bates, Hastie
-    and Tibshirani); `crossed` allows for that.
+    the unit of the interval. Rows that stand alone are pooled into at most 100,000 clusters.
     """
-    shares = weights / weights.sum()
-    mean = float(shares @ squares)
-    if mean == 0:
-        return [0.0, 0.0]
-    pulls = shares * (squares / mean - 1)
-    if clusters is not None:
-        pulls = np.bincount(np.unique(clusters, return_inverse=True)[1], pulls)
-    if len(pulls) < 2:
-        return [None, None]
-    variance = max(pulls @ pulls * len(pulls) / (len(pulls) - 1), 2 * shares @ shares)
-    half = _student_quantile(0.975, len(pulls) - 1) * math.sqrt(variance) * (1.2 if crossed else 1)
-    skew = max(float((pulls**3).sum() / variance**1.5), 0.0)
-    low, high = -half / 2, min(half * (1 + skew / 2) / 2, 20.0)
-    return [math.sqrt(mean) * math.exp(low), math.sqrt(mean) * math.exp(high)]
 
+    def __init__(self) -> None:
+        self.rows, self._origin, self._sums = 0, 0.0, np.zeros(4)
+        self._keys, self._clusters = np.empty(0, np.uint64), np.empty((2, 0))
 
-def describe_errors(
-    y: Floats, predictions: Floats, weights: Floats, clusters: Indices | None, method: str
-) -> dict[str, Any]:
-    """The `test` object of a summary, for one target."""
-    errors, shares = predictions - y, weights / weights.sum()
-    mean_square, variance = float(shares @ errors**2), float(total_squares(y, shares))
-    return {
-        "method": method,
-        "rows": len(y),
-        "rmse": math.sqrt(mean_square),
-        "mae": float(shares @ np.abs(errors)),
-        "r2": 1 - mean_square / variance if variance > 0 else None,
-        "rmse_interval": rmse_interval(errors**2, weights, clusters, crossed=method == "nested"),
-    }
+    def add(self, y: Floats, predictions: Floats, weights: Floats, clusters: Any = None) -> None:
+        if clusters is None:
+            clusters = (self.rows + np.arange(len(y))) % 100_000
+        self._origin = self._origin if self.rows else float(y.mean())
+        self.rows += len(y)
+        errors, gaps = predictions - y, y - self._origin
+        self._sums += [
+            weights @ np.abs(errors),
+            weights @ gaps,
+            weights @ gaps**2,
+            weights @ weights,
+        ]
+        keys = np.concatenate([self._keys, clusters.astype(np.uint64)])
+        self._keys, which = np.unique(keys, return_inverse=True)
+        joined = np.hstack([self._clusters, [weights, weights * errors**2]])
+        self._clusters = np.array([np.bincount(which, values) for values in joined])
+
+    def _interval(self, *, crossed: bool) -> list[float | None]:
+        """95%, from the standard error of the log mean square.
+
+        A small sample tends to miss its largest errors, so the spread is never taken to be less
+        than that of normal errors, and the upper side is stretched by the skew. Cross-validated
+        errors share training rows, which makes their mean vary more than they show (Bates,
+        Hastie and Tibshirani); `crossed` allows for that.
+        """
+        weights, squares = self._clusters
+        if len(weights) < 2:
+            return [None, None]
+        if not squares.any():
+            return [0.0, 0.0]
+        pulls = squares / squares.sum() - weights / weights.sum()
+        normal = 2 * self._sums[3] / weights.sum() ** 2
+        variance = max(pulls @ pulls * len(pulls) / (len(pulls) - 1), normal)
+        half = (
+            _student_quantile(0.975, len(pulls) - 1) * math.sqrt(variance) * (1.2 if crossed else 1)
+        )
+        skew = max(float((pulls**3).sum() / variance**1.5), 0.0)
+        rmse = math.sqrt(squares.sum() / weights.sum())
+        return [rmse * math.exp(-half / 2), rmse * math.exp(min(half * (1 + skew / 2) / 2, 20.0))]
+
+    def describe(self, method: str) -> dict[str, Any]:
+        """The `test` object of a summary."""
+        weight, squares = self._clusters.sum(axis=1)
+        absolute, mean, second, _ = self._sums / weight
+        variance = second - mean**2
+        return {
+            "method": method,
+            "rows": self.rows,
+            "rmse": math.sqrt(squares / weight),
+            "mae": float(absolute),
+            "r2": float(1 - squares / weight / variance) if variance > 1e-12 * second else None,
+            "rmse_interval": self._interval(crossed=method == "nested"),
+        }
 
 
 def dominant_rows(squares: Floats) -> tuple[int, float] | None:

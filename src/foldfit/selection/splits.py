@@ -5,6 +5,8 @@ groups together, and gives the same split in any order of the rows.
 """
 
 from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -40,38 +42,56 @@ class Layout:
     times: Floats | None = None
     unit: str = "rows"  # what a key stands for, in messages
 
-    def take(self, index: Indices) -> "Layout":
+    def take(self, index: Any) -> "Layout":
         return Layout(
             self.keys[index], None if self.times is None else self.times[index], self.unit
         )
 
-    @property
+    @cached_property
     def units(self) -> int:
         return len(np.unique(self.keys if self.times is None else self.times))
 
-    def parts(self, shares: Floats, draw: int) -> Indices:
-        """Label the rows 0, 1, ... in about these shares. No part is empty, no unit is divided,
-        and with times the parts follow one another. Each `draw` shuffles differently."""
-        order = mix(self.keys ^ salts(1, draw)) if self.times is None else self.times
-        _, unit_of_row, sizes = np.unique(order, return_inverse=True, return_counts=True)
+    def _order(self, draw: int) -> Any:
+        return mix(self.keys ^ salts(1, draw)) if self.times is None else self.times
+
+    def cuts(self, shares: Floats, draw: int) -> Any:
+        """Where to cut the rows into parts of about these shares: none empty, no unit divided.
+
+        With times the parts follow one another. Otherwise each `draw` shuffles differently.
+        """
+        values, sizes = np.unique(self._order(draw), return_counts=True)
         _check_folds(len(shares), len(sizes), self.unit)
-        middles = (np.cumsum(sizes) - sizes / 2) / sizes.sum()
-        cuts = np.searchsorted(middles, np.cumsum(shares)[:-1] / shares.sum())
+        ends = np.cumsum(shares)[:-1] / shares.sum()
+        if self.times is None and len(sizes) >= 10_000 and ends[0] > 0.005:
+            return (ends * 2.0**64).astype(np.uint64)  # then a row's part depends on it alone
+        places = np.searchsorted((np.cumsum(sizes) - sizes / 2) / sizes.sum(), ends)
         steps = np.arange(1, len(shares))
-        cuts = np.maximum.accumulate(np.clip(cuts - steps, 0, len(sizes) - len(shares))) + steps
-        return np.searchsorted(cuts, unit_of_row, side="right")
+        places = np.maximum.accumulate(np.clip(places - steps, 0, len(sizes) - len(shares)))
+        return values[places + steps]
+
+    def labels(self, cuts: Any, draw: int) -> Indices:
+        return np.searchsorted(cuts, self._order(draw), side="right")
+
+    def parts(self, shares: Floats, draw: int) -> Indices:
+        return self.labels(self.cuts(shares, draw), draw)
+
+    def fold_shares(self, count: int) -> Floats:
+        """With times, the earlier half is never tested."""
+        if self.times is None:
+            _check_folds(count, self.units, self.unit)
+            return np.ones(count)
+        _check_folds(count, self.units - 1, "later times")
+        return np.concatenate([[count], np.ones(count)])
 
     def hold_out(self, share: float, draw: int) -> Split:
         tested = self.parts(np.array([1 - share, share]), draw) == 1
         return Split(np.flatnonzero(~tested), np.flatnonzero(tested))
 
     def folds(self, count: int, draw: int) -> Splits:
-        """With times, the later half is cut into stretches, each tested against all before it."""
+        """With times, each fold is a stretch that is tested against all before it."""
+        parts = self.parts(self.fold_shares(count), draw)
         if self.times is None:
-            _check_folds(count, self.units, self.unit)
-            return Folds(self.parts(np.ones(count), draw), count)
-        _check_folds(count, self.units - 1, "later times")
-        parts = self.parts(np.r_[count, np.ones(count)], draw)
+            return Folds(parts, count)
         return [
             Split(np.flatnonzero(parts < part), np.flatnonzero(parts == part))
             for part in range(1, count + 1)

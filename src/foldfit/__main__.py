@@ -1,0 +1,3 @@
+from foldfit.cli import main
+
+main()

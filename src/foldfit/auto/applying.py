@@ -1,0 +1,94 @@
+"""Predicting and scoring new tables, a piece at a time."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import polars as pl
+
+from foldfit.auto.dataset import read_labelled
+from foldfit.auto.fitted import Fitted, Surprises
+from foldfit.auto.training import plain_json
+from foldfit.blocks import progress
+from foldfit.blocks.workers import Budget
+from foldfit.errors import InputError, warn
+from foldfit.selection.metrics import Errors
+from foldfit.tables.sources import Source
+from foldfit.tables.table import Table
+
+Result = TypeVar("Result")
+
+
+def _each_table(
+    work: Callable[[Table, Surprises], Result], fitted: Fitted, source: Source, budget: Budget
+) -> Iterator[Result]:
+    """Faults of the whole table are raised before its last result is yielded."""
+    surprises = Surprises(fitted.schema)
+    settled: dict[str, str] = {}
+    messages: list[str] = []
+    with source.pieces(budget.piece) as pieces:
+        with progress.task("Predicting", sum(piece.size for piece in pieces)) as advance:
+            for piece in pieces:
+                table = piece.load()
+                table.settled = settled
+                result = work(table, surprises)
+                messages += [f"{table.source}: {note}" for note in table.notes] + table.warnings
+                advance(piece.size, len(table))
+                if piece is not pieces[-1]:
+                    yield result
+        for message in [*list(dict.fromkeys(messages))[:20], *surprises.conclude(table.source)]:
+            warn(message)
+        yield result
+
+
+@dataclass(frozen=True)
+class Applied:
+    fitted: Fitted
+    level: float | None
+    keep: Sequence[str]
+
+    def __call__(self, table: Table, surprises: Surprises) -> pl.DataFrame:
+        fitted = self.fitted
+        kept = [
+            table.cells[name] for name in dict.fromkeys(table.find(n, "--keep") for n in self.keep)
+        ]
+        typed = fitted.schema.typed(table)
+        x = fitted.schema.matrix(typed)
+        flagged = surprises.add(typed, x)
+        columns: dict[str, Any] = {"prediction": fitted.predictor.predict(x)}
+        if self.level is not None:
+            columns["lower"], columns["upper"] = fitted.interval(
+                x, columns["prediction"], self.level
+            )
+        columns["extrapolated"] = flagged
+        kept = [cells.alias(cells.name + " (kept)" * (cells.name in columns)) for cells in kept]
+        return pl.DataFrame([*kept, *(pl.Series(name, values) for name, values in columns.items())])
+
+
+def apply_in_pieces(applied: Applied, source: Source, budget: Budget) -> Iterator[pl.DataFrame]:
+    return _each_table(applied, applied.fitted, source, budget)
+
+
+def score_in_pieces(fitted: Fitted, source: Source, budget: Budget) -> dict[str, Any]:
+    errors = Errors()
+
+    def add(table: Table, surprises: Surprises) -> int:
+        data = read_labelled(table, fitted.schema)
+        if len(data):
+            surprises.add(fitted.schema.typed(table)[data.places], data.rows.x)
+            clusters = data.layout.keys if data.layout.times is None else data.layout.clusters()
+            grouped = data.layout.times is not None or table.match(fitted.schema.group or "")
+            errors.add(
+                data.y,
+                fitted.predictor.predict(data.rows.x),
+                data.rows.all_weights,
+                clusters if grouped else None,
+            )
+        return len(table) - len(data)
+
+    unusable = sum(_each_table(add, fitted, source, budget))
+    if not errors.rows:
+        raise InputError(f"{source.name} has no row with a value of {fitted.schema.target.name!r}.")
+    if unusable:
+        warn(f"{unusable:,} rows have no target, or no weight, and are not scored.")
+    return dict(plain_json(errors.describe("file")))

@@ -1,0 +1,197 @@
+"""Warnings about a table. Each names the column and what to do; a clean table gets none."""
+
+import re
+from collections.abc import Iterator
+
+import numpy as np
+import polars as pl
+
+from foldfit.auto.dataset import Dataset, has_target
+from foldfit.auto.families.filling import Filling
+from foldfit.auto.fitted import Tested
+from foldfit.auto.roles import is_named_identifier
+from foldfit.auto.schema import Column, Schema
+from foldfit.bases import PlainTerms
+from foldfit.blocks.rows import Floats, Rows
+from foldfit.errors import listing
+from foldfit.linear.direct import decompose, solve
+from foldfit.selection.metrics import dominant_rows
+
+_ROWS = 5000  # a sample shows any of these patterns
+_GROUP_NAME = re.compile(r"(?i)subject|patient|participant|person|animal|batch|session|household")
+
+
+def known_afterwards(typed: pl.DataFrame, schema: Schema) -> Iterator[str]:
+    blank = ~has_target(typed, schema.target.name, schema.target.missing_codes)
+    if blank.sum() < 3:
+        return
+    alike = []
+    for column in schema.columns:
+        own = typed[column.name].is_null().to_numpy()
+        if (own & blank).sum() >= 0.98 * (own | blank).sum():
+            alike.append(column.name)
+    # Where most columns go blank together, whole rows were lost, which gives nothing away.
+    if alike and 2 * len(alike) <= len(schema.columns):
+        yield (
+            f"Column {listing(alike)} is blank exactly where the target is, so it may be known only "
+            "afterwards. If it will not be known when you predict, leave it out with --drop."
+        )
+
+
+def _ranks(values: Floats) -> Floats:
+    _, which, counts = np.unique(values, return_inverse=True, return_counts=True)
+    return np.asarray((np.cumsum(counts) - counts / 2)[which])
+
+
+def _correlation(a: Floats, b: Floats) -> float:
+    a, b = a - a.mean(), b - b.mean()
+    return float(a @ b / (np.linalg.norm(a) * np.linalg.norm(b) or 1))
+
+
+def _between_share(codes: Floats, values: Floats) -> float:
+    """The share of variance that lies between levels, less what chance would put there."""
+    which = np.unique(codes, return_inverse=True)[1]
+    counts = np.bincount(which)
+    if len(values) - len(counts) < 10 or not values.var():
+        return 0.0
+    within = np.sum((values - (np.bincount(which, values) / counts)[which]) ** 2)
+    return float(1 - within / (len(values) - len(counts)) / values.var(ddof=1))
+
+
+def _giveaways(rows: Rows, schema: Schema) -> Iterator[str]:
+    y = rows.y[:, 0]
+    if len(schema.columns) < 2 or len(rows) < 20:
+        return  # one column that fixes the target is simply a curve
+    for column in schema.columns:
+        values = rows.x[:, schema.slot_of[column.name]]
+        known = ~np.isnan(values)
+        if column.kind == "category":
+            strength = _between_share(values, y)
+        elif known.sum() >= 20:
+            pairs = (values[known], y[known]), (_ranks(values[known]), _ranks(y[known]))
+            strength = max(_correlation(*pair) ** 2 for pair in pairs)
+        else:
+            continue
+        if strength > 0.985 and column.name != schema.time:
+            yield (
+                f"Column {column.name!r} alone gives the target away. If it is worked out from the "
+                "target, or will not be known when you predict, leave it out with --drop."
+            )
+
+
+def _dependencies(data: Dataset, schema: Schema) -> Iterator[str]:
+    """Numbers that are combinations of each other, or that add up to the target."""
+    sample, names = data.take(slice(_ROWS)), np.array(data.slots.numbers)
+    if not 1 < len(names) < min(len(sample) - 3, 300):
+        return
+    rows = Rows(np.ascontiguousarray(Filling.learn(sample).numbers(sample.rows.x)), sample.rows.y)
+    fit = solve(*decompose(rows, PlainTerms(len(names)), np.zeros(1), intercept=True), 0.0)
+    if fit.redundant.any():
+        yield (
+            f"The columns {listing(names[fit.redundant])} are redundant: one is a combination of the "
+            "others. Predictions are unaffected, but their effects cannot be told apart: --drop one."
+        )
+    slopes = np.abs(fit.formula.coefficients[:, 0])
+    parts = np.abs(slopes - 1) < 1e-6
+    if (
+        fit.r_squared[0] > 1 - 1e-10
+        and 1 < parts.sum() < len(schema.columns)
+        and slopes[~parts].sum() < 1e-6
+    ):
+        yield (
+            f"The columns {listing(names[parts])} add up to the target, and so give it away. "
+            "Leave them out with --drop."
+        )
+
+
+def _capped(y: Floats, name: str) -> Iterator[str]:
+    values, counts = np.unique(y, return_counts=True)
+    for end, near in ((-1, slice(-11, -1)), (0, slice(1, 11))):
+        piled = counts[end] >= max(8, len(y) / 100, 4 * counts[near].max(initial=0))
+        if len(values) > 20 and piled and values[end] != 0:
+            yield (
+                f"The target {name!r} looks capped at {values[end]:.10g}: {counts[end] / len(y):.1%} "
+                "of the rows have exactly that value. The model learns the cap too; remove those rows "
+                "if their true values lie beyond it."
+            )
+
+
+def _looks_grouped(column: Column, rows: Rows, schema: Schema) -> bool:
+    codes = rows.x[:, schema.slot_of[column.name]]
+    named = is_named_identifier(column.name) or _GROUP_NAME.search(column.name)
+    if len(np.unique(codes)) < (5 if named else 15):
+        return False
+    alike = _between_share(codes, rows.y[:, 0])
+    numbers = rows.x[:, : len(schema.slots.numbers)].T[:50]
+    fixed = sum(
+        _between_share(codes, values) > 0.95 for values in numbers if not np.isnan(values).any()
+    )
+    return bool(alike > 0.3 and (named or 2 * fixed >= max(len(numbers), 1) or alike > 0.85))
+
+
+def _ignored_structure(data: Dataset, schema: Schema) -> Iterator[str]:
+    if schema.time or schema.group:
+        return
+    rows = data.rows.take(slice(_ROWS))
+    in_file = np.argsort(data.places[:_ROWS])
+    for column in schema.columns:
+        values = rows.x[in_file, schema.slot_of[column.name]]
+        timely = column.kind == "date" or (
+            column.kind == "number"
+            and len(schema.columns) > 1
+            and re.fullmatch(r"(?i)t|time|timestamp|date|day|week|year|period", column.name)
+        )
+        steps = np.sign(np.diff(values[~np.isnan(values)]))
+        if (
+            timely
+            and np.count_nonzero(steps) >= 20
+            and abs(steps.sum()) > 0.9 * np.count_nonzero(steps)
+        ):
+            yield (
+                f"The rows are in the order of {column.name!r}, but the folds mix earlier and later "
+                f"rows. To predict the future, give --time {column.name}: the error may be larger."
+            )
+            return
+        if (
+            column.kind in ("category", "number")
+            and (column.levels or _GROUP_NAME.search(column.name))
+            and _looks_grouped(column, rows, schema)
+        ):
+            yield (
+                f"Rows with the same {column.name!r} are much alike, and the folds split them up. If "
+                f"you will predict for new ones, give --group {column.name}: the error may be larger."
+            )
+
+
+def about_table(data: Dataset, schema: Schema) -> Iterator[str]:
+    yield from _giveaways(data.rows.take(slice(_ROWS)), schema)
+    yield from _dependencies(data, schema)
+    yield from _capped(data.y, schema.target.name)
+    yield from _ignored_structure(data, schema)
+    if copies := len(data) - len(data.without_copies):
+        yield (
+            f"{copies:,} rows are copies of others, in the target {schema.target.name!r} and every "
+            "predictor. Copies share a fold, so the error stays honest; remove them if they are accidents."
+        )
+
+
+def about_test(
+    tested: Tested, schema: Schema, r_squared: float | None, chosen: str
+) -> Iterator[str]:
+    data, target = tested.data, schema.target.name
+    errors = tested.predictions - data.y
+    if chosen == "mean" or (
+        r_squared is not None and r_squared < min(2 / len(errors) + 0.005, 0.1)
+    ):
+        yield (
+            f"The model shows no skill beyond the mean of {target!r}. These columns do not predict "
+            "it: look for others, or for more rows."
+        )
+    exact = r_squared is not None and r_squared > 1 - 1e-12
+    if not exact and (few := dominant_rows(errors**2 * data.rows.all_weights)):
+        worst = int(data.places[np.abs(errors).argmax()]) + 1
+        yield (
+            f"A few rows carry most of the squared error in {target!r}: {few[0]:,} of {len(errors):,} "
+            f"have {few[1]:.0%} of it, the worst being data row {worst:,}. The RMSE is less certain "
+            "than it looks: check those rows, and go by the MAE too."
+        )

@@ -1,0 +1,158 @@
+"""A table's usable rows as numbers, in an order that depends only on their content."""
+
+import hashlib
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+import polars as pl
+
+from foldfit.auto.schema import BLANK_LEVEL, Schema, Slots, as_numbers
+from foldfit.blocks.copies import (
+    Hashes,
+    copies_arise_by_chance,
+    hash_column,
+    label_equal,
+    mix,
+    salts,
+)
+from foldfit.blocks.rows import Floats, Indices, Mask, Rows
+from foldfit.errors import InputError
+from foldfit.selection.splits import Layout
+from foldfit.tables.levels import level_keys
+from foldfit.tables.table import Table, fold_name
+
+# Encodings, knots, centres and scales come from this many rows, so that a stream can have them too.
+ENCODING_ROWS = 20_000
+
+
+@dataclass(frozen=True, eq=False)
+class Dataset:
+    """Rows are in the order of `draws`, a seeded hash, so the first few are a random sample."""
+
+    rows: Rows
+    slots: Slots
+    layout: Layout
+    draws: Hashes  # equal for copied rows
+    places: Indices  # in the table
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def take(self, index: Indices | Mask | slice) -> "Dataset":
+        """`index` must rise."""
+        parts = self.rows.take(index), self.slots, self.layout.take(index)
+        return Dataset(*parts, self.draws[index], self.places[index])
+
+    def with_targets(self, y: Floats) -> "Dataset":
+        return replace(self, rows=replace(self.rows, y=y.reshape(len(self), -1)))
+
+    @property
+    def y(self) -> Floats:
+        return self.rows.y[:, 0]
+
+    @property
+    def sample(self) -> Rows:
+        return self.rows.take(slice(ENCODING_ROWS))
+
+    @cached_property
+    def without_copies(self) -> "Dataset":
+        first = np.concatenate([[True], self.draws[1:] != self.draws[:-1]])
+        return self if first.all() else self.take(first)
+
+
+def _digest(text: str) -> int:
+    return int.from_bytes(hashlib.blake2b(text.encode(errors="replace"), digest_size=6).digest())
+
+
+def _as_floats(cells: pl.Series) -> Floats:
+    """Numbers that are equal where the cells are."""
+    if cells.dtype != pl.String:
+        return as_numbers(cells)
+    cells = cells.fill_null(BLANK_LEVEL)
+    different = cells.unique()
+    digests = pl.Series([_digest(key) for key in level_keys(different)], dtype=pl.Float64)
+    return cells.replace_strict(different, digests, return_dtype=pl.Float64).to_numpy()
+
+
+def content_hashes(typed: pl.DataFrame, names: list[str], seed: int) -> Hashes:
+    """The same in any order of the columns."""
+    hashes = np.zeros(typed.height, np.uint64)
+    for name in names:
+        hash_column(_as_floats(typed[name]), salts(1, seed + _digest(fold_name(name)))[0], hashes)
+    return np.asarray(mix(hashes))
+
+
+def position_hashes(start: int, count: int, seed: int) -> Hashes:
+    return np.asarray(mix(np.arange(start, start + count, dtype=np.uint64) + salts(1, seed)))
+
+
+def replicates_by_chance(typed: pl.DataFrame, names: list[str], hashes: Hashes) -> bool:
+    labels, firsts = label_equal(hashes)
+    if len(firsts) == len(hashes):
+        return False
+    distinct = np.column_stack([_as_floats(typed[name].gather(firsts)) for name in names])
+    return copies_arise_by_chance(distinct, np.bincount(labels))
+
+
+def has_target(typed: pl.DataFrame, target: str, codes: list[float]) -> Mask:
+    return ~np.isnan(as_numbers(typed[target], codes))
+
+
+def _complete(typed: pl.DataFrame, name: str, option: str) -> pl.Series:
+    if blanks := typed[name].null_count():
+        raise InputError(
+            f"The {option} column {name!r} is blank in {blanks:,} rows that have a target. "
+            "Fill them in, or remove those rows."
+        )
+    return typed[name]
+
+
+def labelled_rows(
+    typed: pl.DataFrame, schema: Schema, draws: Hashes, seed: int, *, ordered: bool = True
+) -> Dataset:
+    """The rows that have a target and a positive weight."""
+    places = np.flatnonzero(has_target(typed, schema.target.name, schema.target.missing_codes))
+    if len(places) < typed.height:
+        typed = typed[places]
+    weights = None
+    if schema.weights in typed.columns:
+        weights = _complete(typed, schema.weights or "", "--weights").to_numpy()
+        if (weights < 0).any():
+            raise InputError(f"The --weights column {schema.weights!r} has negative values.")
+        if not weights.all():
+            typed, places, weights = (
+                typed.filter(weights > 0),
+                places[weights > 0],
+                weights[weights > 0],
+            )
+    draws = draws[places]
+    layout = Layout(draws)
+    if schema.group in typed.columns:
+        name = _complete(typed, schema.group or "", "--group").name
+        layout = Layout(content_hashes(typed, [name], seed), unit=f"groups in {name!r}")
+    elif schema.time is not None:
+        times = as_numbers(_complete(typed, schema.time, "--time"))
+        layout = Layout(draws, times, f"different times in {schema.time!r}")
+    y = np.array(typed[schema.target.name].to_numpy()[:, None])
+    dataset = Dataset(Rows(schema.matrix(typed), y, weights), schema.slots, layout, draws, places)
+    if not ordered:
+        return dataset
+    dataset = dataset.take(np.argsort(draws, kind="stable"))
+    return replace(dataset, rows=replace(dataset.rows, x=np.ascontiguousarray(dataset.rows.x)))
+
+
+def read_labelled(table: Table, schema: Schema) -> Dataset:
+    """New rows with their targets, to score a model on. Weights and groups count if present."""
+    target = table.find(schema.target.name, "the target")
+    extra = [table.column(target, "number").alias(schema.target.name)]
+    for name, kind in ((schema.weights, "number"), (schema.group, "category")):
+        if name is not None and (found := table.match(name)):
+            extra.append(table.column(found, kind).alias(name))
+    typed = schema.typed(table).with_columns(extra)
+    return labelled_rows(typed, schema, position_hashes(0, len(table), 0), 0, ordered=False)
+
+
+def identity_columns(schema: Schema) -> list[str]:
+    """Rows are copies if the model cannot tell them apart and their targets agree."""
+    return [schema.target.name, *(column.name for column in schema.columns)]

@@ -1,0 +1,213 @@
+"""A smooth effect for each column, each as smooth as the data say.
+
+A number gets two straight lines, in itself and in a warped copy that has lost its skew, and a
+cosine series over its quantiles. Cosine j has prior variance a / j^2 + b / j^4: a rough curve
+plus a smooth one, which in the limit are linear and cubic smoothing splines. Every such variance,
+and each category's, is estimated by maximising the marginal likelihood (MacKay's fixed point).
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+from scipy.linalg import lapack
+
+from foldfit.auto.dataset import Dataset
+from foldfit.auto.families.filling import Filling
+from foldfit.bases import Terms
+from foldfit.blocks.rows import Floats, Indices
+from foldfit.linear.summary import Summary
+
+_KNOTS, _MOST_COSINES = 41, 24
+_WARPED_REACH = 4.0  # standard deviations
+
+
+def _warps(quantiles: Floats) -> tuple[Floats, Floats]:
+    """For each column of quantiles, the origin and unit of the asinh that leaves least skew."""
+    middle, inner = quantiles[len(quantiles) // 2], quantiles[1:-1]
+    low = np.where((quantiles[0] >= 0) & (quantiles[0] < 0.2 * middle), 0.0, quantiles[1])
+    origins = np.array([middle, *[low] * 4, *[quantiles[-2]] * 4])
+    spread = np.abs(inner - origins[:, None]).mean(axis=1)
+    spread = np.where(
+        spread > 0, spread, np.where(np.ptp(quantiles, axis=0) > 0, np.ptp(quantiles, axis=0), 1)
+    )
+    units = spread * np.array([1e3, *[1, 0.3, 0.1, 0.02] * 2])[:, None]  # the first is no warp
+    warped = np.arcsinh((inner - origins[:, None]) / units[:, None])
+    warped -= warped.mean(axis=1, keepdims=True)
+    squares = warped * warped
+    skew = np.abs((squares * warped).mean(axis=1)) / (squares.mean(axis=1) ** 1.5 + 1e-300)
+    best = (skew + np.array([0, *[0.35, 0.4, 0.45, 0.5] * 2])[:, None]).argmin(axis=0)
+    columns = np.arange(quantiles.shape[1])
+    return origins[best, columns], units[best, columns]
+
+
+@dataclass(frozen=True)
+class AdditiveTerms(Terms):
+    """Warped lines, plain lines, cosines by frequency, flags of missing cells, then levels."""
+
+    filling: Filling
+    origins: Floats
+    units: Floats
+    centres: Floats  # of the warped columns
+    spreads: Floats
+    lows: Floats  # where the plain lines level off
+    highs: Floats
+    knots: list[Floats]
+    angles: list[Floats]  # at the knots, from 0 to pi
+    cosines: Indices  # how many each column has
+    strengths: Floats | None = None  # each term's penalty
+
+    @staticmethod
+    def learn(data: Dataset) -> "AdditiveTerms":
+        filling = Filling.learn(data)
+        ordered = np.sort(filling.numbers(data.sample.x), axis=0)
+        origins, units = _warps(ordered[np.linspace(0, len(ordered) - 1, 201).round().astype(int)])
+        warped = np.arcsinh((ordered - origins) / units)
+        centres, spreads = warped.mean(axis=0), warped.std(axis=0)
+        spreads = np.where(spreads > 1e-13, spreads, 1.0)
+        # The effects feed the distance, where too much detail does harm.
+        columns = max(len(origins), 1)
+        wanted = max(len(data) ** (1 / 3) + 1.5, min(len(data) ** 0.5, 20 / columns))
+        most = int(
+            np.clip(min(wanted, np.clip(len(data), 150, 900) // columns - 2), 0, _MOST_COSINES)
+        )
+        knots, angles, cosines = [], [], []
+        for values, shaped in zip(ordered.T, ((warped - centres) / spreads).T, strict=True):
+            at = np.flatnonzero(np.concatenate([[True], values[1:] > values[:-1]]))
+            places = (np.arange(len(at)) + 0.5) / len(at)  # a few values are evenly spaced
+            if len(at) > _KNOTS:
+                at = np.unique(
+                    np.searchsorted(
+                        values, values[np.linspace(0, len(values) - 1, _KNOTS).astype(int)]
+                    )
+                )
+                level = np.clip(shaped[at], -_WARPED_REACH, _WARPED_REACH)
+                places = (
+                    np.linspace(0, 1, len(at)) + (level - level[0]) / (np.ptp(level) or 1)
+                ) / 2
+            knots.append(values[at])
+            angles.append(np.pi * places)
+            cosines.append(min(len(at) - 1, most) if len(at) > 2 else 0)
+        numbers = data.rows.x[:, : len(origins)]
+        lows, highs = (
+            np.fmin(np.fmin.reduce(numbers), filling.means),
+            np.fmax(np.fmax.reduce(numbers), filling.means),
+        )
+        margin = (highs - lows) * np.where(np.arange(len(lows)) == data.slots.trend, 10, 0.25)
+        return AdditiveTerms(
+            filling,
+            origins,
+            units,
+            centres,
+            spreads,
+            lows - margin,
+            highs + margin,
+            knots,
+            angles,
+            np.array(cosines, np.intp),
+        )
+
+    @cached_property
+    def _waves(self) -> tuple[Indices, Indices]:
+        """Each cosine's frequency, less one, and its column."""
+        frequencies, columns = np.nonzero(
+            np.arange(self.cosines.max(initial=0))[:, None] < self.cosines
+        )
+        return frequencies, columns
+
+    @cached_property
+    def owners(self) -> Indices:
+        """Each term's column, counting numbers and then dense categories."""
+        numbers = np.arange(len(self.origins))
+        levels = np.repeat(
+            np.arange(len(self.filling.shares)), [len(s) for s in self.filling.shares]
+        )
+        flagged = np.flatnonzero(self.filling.slots.incomplete)
+        return np.concatenate([numbers, numbers, self._waves[1], flagged, len(numbers) + levels])
+
+    @cached_property
+    def priors(self) -> tuple[Indices, Floats]:
+        """Two rows, by term: which unknown variances make up its own, and their multiples."""
+        count, (frequency, _) = len(self.origins), self._waves
+        kinds = np.zeros(self.count, np.intp)
+        kinds[count : 2 * count], kinds[2 * count : 2 * count + len(frequency)] = 1, 2
+        kinds[2 * count + len(frequency) :] = 4
+        groups, multiples = np.tile(5 * self.owners + kinds, (2, 1)), np.zeros((2, self.count))
+        groups[1, kinds == 2] += 1
+        multiples[0] = 1
+        multiples[:, kinds == 2] = 2 * (frequency + 1.0) ** np.array([[-2], [-4]])
+        return groups, multiples
+
+    @property
+    def count(self) -> int:
+        return len(self.owners)
+
+    def penalty(self, spread: Floats) -> Floats:
+        return spread if self.strengths is None else np.sqrt(self.strengths)
+
+    def names(self, columns: Sequence[str]) -> list[str]:
+        return [columns[owner] for owner in self.owners]
+
+    def warped(self, numbers: Floats) -> Floats:
+        warped = (np.arcsinh((numbers - self.origins) / self.units) - self.centres) / self.spreads
+        return np.asarray(np.clip(warped, -_WARPED_REACH, _WARPED_REACH))
+
+    def of_numbers(self, numbers: Floats, out: Floats) -> None:
+        """Fill the first rows of terms x rows `out`."""
+        count = numbers.shape[1]
+        out[:count] = self.warped(numbers).T
+        plain = np.clip(numbers, self.lows, self.highs)
+        out[count : 2 * count] = ((plain - self.filling.means) / self.filling.spreads).T
+        curved = np.flatnonzero(self.cosines)
+        angles = [np.interp(numbers[:, c], self.knots[c], self.angles[c]) for c in curved]
+        wave = np.cos(angles).reshape(len(curved), len(numbers))
+        twice, before, left, start = 2 * wave, np.ones_like(wave), self.cosines[curved], 2 * count
+        for frequency in range(left.max(initial=0)):
+            if not (going := left > frequency).all():
+                twice, before, wave, left = twice[going], before[going], wave[going], left[going]
+            out[start : start + len(wave)] = wave
+            start += len(wave)
+            wave, before = twice * wave - before, wave
+
+    @property
+    def number_terms(self) -> int:
+        return 2 * len(self.origins) + int(self.cosines.sum())
+
+    def expand(self, x: Floats) -> Floats:
+        out = np.empty((self.count, len(x)))
+        self.of_numbers(self.filling.numbers(x), out)
+        rest = [self.filling.flags(x), *self.filling.lookup(x, self.filling.one_hot)]
+        out[self.number_terms :] = np.hstack(rest).T
+        return out.T
+
+    def tuned(self, summary: Summary, target: int = 0, steps: int = 10) -> Floats:
+        """The variances, over that of the noise, under which a target is likeliest."""
+        count, (groups, multiples) = self.count, self.priors
+        gram, cross = summary.matrix[:count, :count], summary.matrix[:count, count + target]
+        total = max(summary.matrix[count + target, count + target], 1e-300)
+        size = 5 * (len(self.origins) + len(self.filling.shares))
+        variances = np.full(
+            size, 2 * summary.rows / summary.weight / max(len(np.unique(groups)), 1)
+        )
+        for _ in range(steps if count else 0):
+            prior = (variances[groups] * multiples).sum(axis=0)
+            upper, failed = lapack.dpotrf(gram + np.diag(1 / prior), overwrite_a=True)
+            if failed:
+                break
+            inverse = lapack.dtrtri(upper, overwrite_c=True)[0]
+            fitted = inverse @ (cross @ inverse)
+            determined = 1 - np.einsum("ij,ij->i", inverse, inverse) / prior
+            left = max(total - fitted @ cross - fitted**2 @ (1 / prior), 1e-11 * total)
+            noise = left / max(summary.rows - 1 - determined.sum(), 1)
+            shares = variances[groups] * multiples / prior
+            sizes = np.bincount(groups.ravel(), (shares * fitted**2 / prior).ravel(), size)
+            freedoms = np.bincount(groups.ravel(), (shares * determined).ravel(), size)
+            # A little imaginary evidence keeps a variance from collapsing on a small table.
+            variances = (variances * sizes / noise + 0.9 / summary.weight) / (freedoms + 0.3)
+            variances = np.minimum(variances, 1e11 / summary.weight)
+        return variances
+
+    def penalised(self, variances: Floats) -> "AdditiveTerms":
+        groups, multiples = self.priors
+        return replace(self, strengths=1 / (variances[groups] * multiples).sum(axis=0))

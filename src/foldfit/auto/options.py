@@ -1,0 +1,110 @@
+"""The options of a fit, checked once. Their names are the command line's."""
+
+import dataclasses
+import re
+from dataclasses import dataclass
+from numbers import Real
+from typing import Any
+
+from foldfit.errors import InputError, check_amount, check_count, suggestion
+from foldfit.tables.reading import Reading
+
+MODELS = ("linear", "polynomial", "spline", "radial", "knn", "kernel")  # simplest first
+# The models that heed each setting. Given alone, a setting asks for the first of them.
+_HEEDED_BY = {
+    "degree": ("polynomial", "spline"),
+    "k": ("knn",),
+    "bandwidth": ("kernel",),
+    "alpha": ("linear", "polynomial", "spline", "radial"),
+}
+
+
+def as_names(value: Any) -> tuple[str, ...]:
+    if value is None:
+        return ()
+    return (str(value),) if isinstance(value, str | Real) else tuple(map(str, value))
+
+
+def parse_size(size: Any) -> int:
+    """Bytes, from a number or from text such as 512MB or 2GiB."""
+    if not (match := re.fullmatch(r"(\d*\.?\d+)\s*(?:([kmgt])(i?))?b?", str(size).strip().lower())):
+        raise InputError(f"--memory must be a size such as 512MB or 2GB, not {size!r}.")
+    power = " kmgt".index(match[2] or " ")
+    return int(check_amount("--memory", float(match[1]) * (1024 if match[3] else 1000) ** power))
+
+
+def split_reading(given: dict[str, Any]) -> tuple[Reading, dict[str, Any]]:
+    """The reading options among keywords, and the rest."""
+    names = {field.name for field in dataclasses.fields(Reading)}
+    ours = {name: value for name, value in given.items() if name in names and value is not None}
+    ours["missing"] = as_names(ours.get("missing"))
+    return Reading(**ours), {name: value for name, value in given.items() if name not in names}
+
+
+def check_known(given: dict[str, Any], known: list[str]) -> None:
+    for name in given:
+        if name not in known:
+            every = known + [field.name for field in dataclasses.fields(Reading)]
+            raise InputError(f"There is no option {name!r}. {suggestion(name, every)}")
+
+
+@dataclass(frozen=True)
+class Options:
+    target: str
+    reading: Reading
+    use: tuple[str, ...] = ()
+    drop: tuple[str, ...] = ()
+    categorical: tuple[str, ...] = ()
+    weights: str | None = None
+    group: str | None = None
+    time: str | None = None
+    models: tuple[str, ...] = ()  # none asks for the automatic search
+    degree: int | None = None
+    k: int | None = None
+    bandwidth: float | None = None
+    alpha: float | None = None
+    folds: int | None = None
+    test: Any = None
+    seed: int = 0
+    threads: int | None = None
+    memory: int | None = None
+    scheduler: str | None = None
+
+    @staticmethod
+    def of(target: Any, given: dict[str, Any]) -> "Options":
+        reading, rest = split_reading(given)
+        check_known(rest, [field.name for field in dataclasses.fields(Options)][2:])
+        values = {name: value for name, value in rest.items() if value is not None}
+        for name in values.keys() & {"use", "drop", "categorical", "models"}:
+            values[name] = as_names(values[name])
+        for name, least in (("degree", 1), ("k", 1), ("folds", 2), ("seed", 0), ("threads", 1)):
+            if name in values:
+                values[name] = check_count(f"--{name}", values[name], least)
+        for name in values.keys() & {"alpha", "bandwidth"}:
+            values[name] = check_amount(f"--{name}", values[name], zero=name == "alpha")
+        for name in values.keys() & {"weights", "group", "time"}:
+            if not isinstance(values[name], str | int):
+                raise InputError(f"{name} must be the name of a column.")
+            values[name] = str(values[name])
+        if "memory" in values:
+            values["memory"] = parse_size(values["memory"])
+        for first, second in (("use", "drop"), ("group", "time")):
+            if values.get(first) and values.get(second):
+                raise InputError(f"Give --{first} or --{second}, not both.")
+        if not isinstance(target, str | int):
+            raise InputError("target must be the name of a column.")
+        return Options(str(target), reading, **values | {"models": _models(values)})
+
+
+def _models(values: dict[str, Any]) -> tuple[str, ...]:
+    named = [name.strip().lower() for name in values.get("models", ())]
+    for name in named:
+        if name not in MODELS:
+            raise InputError(f"There is no model {name!r}. {suggestion(name, MODELS)}")
+    models = set(named)
+    for setting, heeding in _HEEDED_BY.items():
+        if setting in values and not models & set(heeding):
+            if named and not (setting == "degree" and values[setting] == 1 and "linear" in named):
+                raise InputError(f"--{setting} needs {' or '.join(heeding)} among --models.")
+            models |= set() if named else {heeding[0]}
+    return tuple(name for name in MODELS if name in models)

@@ -1,0 +1,295 @@
+"""Training rows too many for memory, kept on disk in partitions with bounds.
+
+Each piece of the table writes one file, with its rows sorted by the cell of space that they fall
+in. A partition is one cell's runs across those files. A query reads only the partitions whose
+bounds are in its reach, and the in-memory methods do the rest.
+"""
+
+import os
+import secrets
+import shutil
+import tempfile
+import zlib
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from foldfit.auto.families.members import Rule, Space
+from foldfit.blocks.rows import Floats, Indices, Rows
+from foldfit.errors import InputError
+
+_SUFFIX = ".part"
+_FILE, _CELL, _START, _COUNT, _CHECKSUM = range(5)
+
+
+class Folder:
+    """Where a store's files are now: beside a saved model, or in a temporary folder until then."""
+
+    def __init__(self) -> None:
+        self.path = Path()
+        self._temporary: Any = None
+
+    def make_temporary(self, parent: Path | None) -> Path:
+        self._temporary = tempfile.TemporaryDirectory(prefix=".foldfit-", dir=parent)
+        self.path = Path(self._temporary.name).resolve()
+        return self.path
+
+    def adopt(self, other: "Folder") -> None:
+        self.path, self._temporary = other.path, other._temporary
+
+
+@dataclass(frozen=True)
+class Cells:
+    """A complete binary tree of cuts: node n sends a row to 2n or to 2n + 1."""
+
+    axes: Indices
+    cuts: Floats
+
+    @staticmethod
+    def learn(sample: Floats, scales: Floats, count: int) -> "Cells":
+        size = 1 << max(count - 1, 0).bit_length()
+        axes, cuts, parts = np.zeros(size, np.intp), np.zeros(size), {1: sample}
+        for node in range(1, size):
+            part = parts.pop(node)
+            if len(part):
+                axes[node] = (part.std(axis=0) * scales).argmax()
+                cuts[node] = np.median(part[:, axes[node]])
+            right = part[:, axes[node]] > cuts[node]
+            parts[2 * node], parts[2 * node + 1] = part[~right], part[right]
+        return Cells(axes, cuts)
+
+    def of(self, x: Floats) -> Indices:
+        nodes, rows = np.ones(len(x), np.intp), np.arange(len(x))
+        for _ in range(len(self.axes).bit_length() - 1):
+            nodes = 2 * nodes + (x[rows, self.axes[nodes]] > self.cuts[nodes])
+        return nodes - len(self.axes)
+
+
+@dataclass(frozen=True)
+class StoredRows:
+    """A row is its place, its target and its weight, as little-endian float64."""
+
+    files: list[str]
+    runs: NDArray[np.int64]  # by run: file, cell, first row, rows, checksum
+    lows: Floats  # by run
+    highs: Floats
+    partition_rows: int  # the most to read at once
+    folder: Folder = field(default_factory=Folder, init=False, compare=False)
+
+    @staticmethod
+    def write(rows: Rows, cells: Cells, folder: Path) -> "StoredRows":
+        """One piece's rows, under a name that no earlier model has used."""
+        cell = cells.of(rows.x).astype(np.uint16)
+        order = np.argsort(cell, kind="stable")
+        records = (
+            np.column_stack([rows.x, rows.y, rows.all_weights])
+            .astype("<f8", copy=False)
+            .take(order, axis=0)
+        )
+        counts = np.bincount(cell)
+        used = np.flatnonzero(counts)
+        starts = (np.cumsum(counts) - counts)[used]
+        checksums = [
+            zlib.crc32(records[at : at + n].data)
+            for at, n in zip(starts, counts[used], strict=True)
+        ]
+        name = secrets.token_hex(12) + _SUFFIX
+        try:
+            with (folder / name).open("xb") as file:
+                file.write(records.data)
+        except OSError as error:
+            raise InputError(
+                f"The training rows cannot be written in {folder}: {error.strerror}."
+            ) from None
+        runs = np.column_stack([0 * used, used, starts, counts[used], checksums]).astype(np.int64)
+        lows, highs = (
+            reduce.reduceat(records, starts)[:, :-2] for reduce in (np.minimum, np.maximum)
+        )
+        return StoredRows([name], runs, lows, highs, 0)
+
+    @staticmethod
+    def join(stores: list["StoredRows"], partition_rows: int, folder: Folder) -> "StoredRows":
+        runs = np.vstack(
+            [store.runs + np.eye(5, dtype=np.int64)[_FILE] * n for n, store in enumerate(stores)]
+        )
+        lows, highs = np.vstack([s.lows for s in stores]), np.vstack([s.highs for s in stores])
+        joined = StoredRows([store.files[0] for store in stores], runs, lows, highs, partition_rows)
+        joined.folder.adopt(folder)
+        return joined
+
+    @property
+    def _row_bytes(self) -> int:
+        return 8 * (self.lows.shape[1] + 2)
+
+    def _fault(self, name: str, what: str) -> InputError:
+        return InputError(
+            f"The partition file {self.folder.path / name} {what}. The model needs its folder of rows "
+            "beside it, exactly as it was written: restore it, or fit again."
+        )
+
+    def open_in(self, folder: Path) -> None:
+        self.folder.path = folder
+        sizes = np.bincount(self.runs[:, _FILE], self.runs[:, _COUNT]) * self._row_bytes
+        for name, size in zip(self.files, sizes, strict=True):
+            if Path(name).name != name or not (folder / name).is_file():
+                raise self._fault(name, "is missing")
+            if (folder / name).stat().st_size != size:
+                raise self._fault(name, "has changed")
+
+    def copy_to(self, folder: Path) -> None:
+        folder.mkdir(exist_ok=True)
+        for name in self.files:
+            source, copy = self.folder.path / name, folder / name
+            if not copy.exists():
+                partial = copy.with_suffix(".tmp" + _SUFFIX)
+                # Fresh files can be linked; a saved model's must stay independent of its copy's.
+                fresh = self.folder._temporary and source.stat().st_nlink == 1
+                same_disk = source.stat().st_dev == folder.stat().st_dev
+                (os.link if fresh and same_disk else shutil.copyfile)(source, partial)
+                with partial.open("r+b") as file:
+                    os.fsync(file.fileno())
+                partial.replace(copy)
+
+    @staticmethod
+    def remove_others(folder: Path, stores: list["StoredRows"]) -> None:
+        """Delete the partition files of a model that has just been replaced."""
+        kept = {name for store in stores for name in store.files}
+        for path in folder.glob("?" * 24 + "*" + _SUFFIX):
+            if path.name not in kept:
+                path.unlink()
+        if folder.is_dir() and not any(folder.iterdir()):
+            folder.rmdir()
+
+    def partitions(self) -> list[Indices]:
+        """The runs of each. A crowded cell, as of equal rows, makes several."""
+        found = []
+        for cell in np.unique(self.runs[:, _CELL]):
+            runs = np.flatnonzero(self.runs[:, _CELL] == cell)
+            share = np.cumsum(self.runs[runs, _COUNT]) // self.partition_rows
+            found += [runs[share == number] for number in np.unique(share)]
+        return found
+
+    def read(self, partition: Indices) -> Rows:
+        records, at = (
+            np.empty((self.runs[partition, _COUNT].sum(), self.lows.shape[1] + 2), "<f8"),
+            0,
+        )
+        for number, _, start, count, checksum in self.runs[partition]:
+            run, name = records[at : at + count], self.files[number]
+            try:
+                with (self.folder.path / name).open("rb") as file:
+                    file.seek(start * self._row_bytes)
+                    complete = file.readinto(run.data) == run.nbytes
+            except OSError:
+                raise self._fault(name, "is missing") from None
+            if not complete or zlib.crc32(run.data) != checksum:
+                raise self._fault(name, "has changed")
+            at += count
+        return Rows(records[:, :-2].copy(), records[:, -2:-1].copy(), records[:, -1].copy())
+
+    def gaps(self, partition: Indices, queries: Floats, scales: Floats) -> Floats:
+        """No row of the partition is nearer to each query than this."""
+        low, high = self.lows[partition].min(axis=0), self.highs[partition].max(axis=0)
+        return np.asarray(np.linalg.norm((queries - np.clip(queries, low, high)) * scales, axis=1))
+
+
+@dataclass(frozen=True)
+class Stored:
+    """A `Local` whose rows are on disk."""
+
+    space: Space
+    rule: Rule
+    store: StoredRows
+    reach: float  # for a kernel: the r^2 past the nearest row's beyond which nothing counts
+
+    def _visits(self, queries: Floats, bounds: Floats) -> Iterator[tuple[int, Rows, Indices]]:
+        """Each partition with the queries that need it, while the caller tightens `bounds`.
+
+        A query visits its nearest partition first, after which few others are in reach.
+        """
+        store, scales, partitions = self.store, self.rule.scales, self.store.partitions()
+        nearest, home = np.full(len(queries), np.inf), np.zeros(len(queries), np.intp)
+        for number, partition in enumerate(partitions):
+            gaps = store.gaps(partition, queries, scales)
+            home[gaps < nearest], nearest = number, np.minimum(gaps, nearest)
+        for first in (True, False):
+            for number, partition in enumerate(partitions):
+                needed = home == number
+                if not first:
+                    needed = ~needed & (
+                        store.gaps(partition, queries, scales) <= bounds * (1 + 1e-9)
+                    )
+                if needed.any():
+                    yield number, store.read(partition), np.flatnonzero(needed)
+
+    def _by_kernel(self, queries: Floats) -> Floats:
+        from foldfit.local.smoother import Smoother
+
+        log_mass, average = np.full(len(queries), -np.inf), np.zeros(len(queries))
+        bounds, size = np.full(len(queries), np.inf), self.rule.size
+        for _, rows, at in self._visits(queries, bounds):
+            own_mass, own = Smoother(rows, size / self.rule.scales).log_mass_and_average(
+                queries[at]
+            )
+            share = 0.5 + 0.5 * np.tanh((own_mass - log_mass[at]) / 2)
+            average[at] += share * (own[:, 0] - average[at])
+            log_mass[at] = np.logaddexp(log_mass[at], own_mass)
+            bounds[at] = size * np.sqrt(np.maximum(self.reach - 2 * log_mass[at], 0))
+        return average
+
+    def _by_neighbours(self, queries: Floats) -> Floats:
+        """Gather every point that could be among some query's nearest, then predict from those."""
+        from foldfit.local.neighbours import Index, Neighbours
+        from foldfit.local.points import Points
+
+        k, bounds = int(self.rule.size), np.full(len(queries), np.inf)
+        kept: dict[int, tuple[Indices, Floats]] = {}
+        for number, rows, at in self._visits(queries, bounds):
+            points = Points.of(rows, always_merge=self.rule.method == "kriging")
+            wanted = np.zeros(len(points.x), bool)
+            if number in kept:
+                wanted[kept[number][0]] = True
+
+            def consume(lists: Neighbours, at: Indices = at, wanted: Any = wanted) -> None:
+                owners, listed = lists.entries()
+                query = at[lists.queries]
+                if len(wanted) >= k:
+                    bounds[query] = np.minimum(
+                        bounds[query], lists.distances[lists.bounds[:, 1] - 1]
+                    )
+                near = lists.distances[listed] <= bounds[query][owners] * (1 + 1e-9)
+                wanted[lists.points[listed[near]]] = True
+
+            Index(points.x, self.rule.scales).search(queries[at], k, consume)
+            counts = points.counts if len(points.counts) else np.ones(len(wanted))
+            facts = (points.x, points.means, points.all_masses, counts)
+            kept[number] = np.flatnonzero(wanted), np.column_stack([fact[wanted] for fact in facts])
+        found = np.vstack([records for _, records in kept.values()])
+        rows = Rows(found[:, :-3].copy(), found[:, -3:-2].copy(), found[:, -2].copy())
+        return self.rule.on(rows, found[:, -1].copy())(queries)
+
+    def predict(self, x: Floats) -> Floats:
+        queries = np.ascontiguousarray(self.space.place(x), np.float64)
+        if self.rule.method == "kernel":
+            return self._by_kernel(queries)
+        size = max(2 * self.store.partition_rows // int(self.rule.size), 1000)
+        out, order = np.empty(len(x)), self._nearby_first(queries)
+        for start in range(0, len(x), size):
+            batch = order[start : start + size]
+            out[batch] = self._by_neighbours(queries[batch])
+        return out
+
+    def _nearby_first(self, queries: Floats) -> Indices:
+        from foldfit.local.tree import spatial_order
+
+        frame = np.clip((queries - queries[0]) * self.rule.scales, -1e15, 1e15)
+        return spatial_order(frame.astype(np.float32)).astype(np.intp)
+
+
+def stores_of(fitted: Any) -> list[StoredRows]:
+    parts = (part for member in fitted.predictor.blend.members for part in member.parts)
+    return [part.store for part in parts if isinstance(part, Stored)]

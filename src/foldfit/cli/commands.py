@@ -1,0 +1,264 @@
+"""The commands and their options."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from foldfit.cli.session import session
+
+app = typer.Typer(
+    help="Predict a number from a table, with an error that holds on new data.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
+
+
+def _option(flag: str, metavar: str | None, help: str) -> Any:
+    return typer.Option(flag, metavar=metavar, help=help, show_default=False)
+
+
+Data = Annotated[
+    str, typer.Argument(metavar="DATA", help="A table, a folder, a glob, or - for standard input.")
+]
+ModelFile = Annotated[Path, typer.Argument(metavar="MODEL", help="A file saved by foldfit fit.")]
+Target = Annotated[str, _option("--target", "COL", "The column to predict.")]
+Use = Annotated[list[str] | None, _option("--use", "A,B", "Predict from only these columns.")]
+Drop = Annotated[list[str] | None, _option("--drop", "A,B", "Leave these columns out.")]
+Categorical = Annotated[
+    list[str] | None, _option("--categorical", "A,B", "These hold labels, not amounts.")
+]
+Weights = Annotated[str | None, _option("--weights", "COL", "How much each row counts.")]
+Group = Annotated[
+    str | None, _option("--group", "COL", "Test only on groups that training has not seen.")
+]
+Time = Annotated[str | None, _option("--time", "COL", "Test only on later rows.")]
+Folds = Annotated[int | None, _option("--folds", "N", "Folds of cross-validation.")]
+Seed = Annotated[int, _option("--seed", "N", "Seed of the splits (0).")]
+Report = Annotated[Path | None, _option("--report", "FILE.html", "Also write a report.")]
+Json = Annotated[bool, _option("--json", None, "Print JSON.")]
+Memory = Annotated[
+    str | None, _option("--memory", "SIZE", "Stay within this, such as 2GB, by streaming.")
+]
+Sheet = Annotated[str | None, _option("--sheet", "NAME", "A workbook's sheet.")]
+Decimal = Annotated[
+    str | None, _option("--decimal", "CHAR", "The decimal mark, if the file leaves doubt.")
+]
+Dates = Annotated[
+    str | None, _option("--dates", "dmy|mdy", "The order in dates, if the file leaves doubt.")
+]
+Encoding = Annotated[
+    str | None, _option("--encoding", "NAME", "The text encoding, such as cp1250.")
+]
+NoHeader = Annotated[
+    bool, _option("--no-header", None, "The first row is data; columns are x1, x2, ...")
+]
+Missing = Annotated[
+    list[str] | None, _option("--missing", "TEXT", "A cell that means missing; may repeat.")
+]
+
+
+def _keywords(arguments: dict[str, Any], *others: str) -> dict[str, Any]:
+    """A command's options for the Python function of the same name, with comma lists split."""
+    import csv
+
+    options = {
+        name: value for name, value in arguments.items() if name not in ("data", "as_json", *others)
+    }
+    for name in options.keys() & {"use", "drop", "categorical", "models", "keep"}:
+        rows = csv.reader(options[name] or [], skipinitialspace=True)
+        options[name] = [cell.strip() for row in rows for cell in row if cell.strip()]
+    return options
+
+
+@app.callback(invoke_without_command=True)
+def _main(
+    version: Annotated[bool, _option("--version", None, "Print the version.")] = False,
+) -> None:
+    if version:
+        import foldfit
+
+        print("foldfit", foldfit.__version__)
+        raise typer.Exit
+
+
+@app.command()
+def fit(
+    data: Data,
+    target: Target,
+    use: Use = None,
+    drop: Drop = None,
+    categorical: Categorical = None,
+    weights: Weights = None,
+    group: Group = None,
+    time: Time = None,
+    models: Annotated[
+        list[str] | None,
+        _option(
+            "--models",
+            "A,B",
+            "Only these plain methods: linear, polynomial, spline, radial, knn, kernel.",
+        ),
+    ] = None,
+    degree: Annotated[
+        int | None, _option("--degree", "N", "Fit a polynomial of this degree.")
+    ] = None,
+    k: Annotated[int | None, _option("--k", "N", "Average this many neighbours.")] = None,
+    bandwidth: Annotated[
+        float | None, _option("--bandwidth", "H", "The kernel's width, in the columns' units.")
+    ] = None,
+    alpha: Annotated[float | None, _option("--alpha", "A", "The ridge penalty.")] = None,
+    folds: Folds = None,
+    test: Annotated[
+        str | None, _option("--test", "FILE", "Measure the error on this table.")
+    ] = None,
+    seed: Seed = 0,
+    out: Annotated[
+        Path | None, _option("--out", "FILE", "The model file (DATA's stem + .foldfit).")
+    ] = None,
+    report: Report = None,
+    as_json: Json = False,
+    threads: Annotated[int | None, _option("--threads", "N", "Use at most this many.")] = None,
+    memory: Memory = None,
+    scheduler: Annotated[
+        str | None, _option("--scheduler", "ADDRESS", "Work on this Dask cluster.")
+    ] = None,
+    sheet: Sheet = None,
+    decimal: Decimal = None,
+    dates: Dates = None,
+    encoding: Encoding = None,
+    no_header: NoHeader = False,
+    missing: Missing = None,
+) -> None:
+    """Choose a model, test it on unseen rows, and save it."""
+    options = _keywords(locals(), "target")
+    with session(threads):
+        from foldfit import model
+        from foldfit.cli import display
+
+        options["out"] = out or _model_name(data)
+        summary = model.fit(data, target, **options).summary
+        display.json(summary) if as_json else display.fit(summary, options["out"], report)
+
+
+def _model_name(data: str) -> Path:
+    path = Path(data)
+    while any(mark in path.name for mark in "*?") and not path.exists():
+        path = path.parent
+    stem = Path(path.absolute().name.removesuffix(".gz")).stem
+    return Path(f"{'model' if data == '-' or not stem else stem}.foldfit")
+
+
+@app.command()
+def predict(
+    model_file: ModelFile,
+    data: Data,
+    out: Annotated[
+        Path | None, _option("--out", "FILE", "Write here, not to standard output.")
+    ] = None,
+    interval: Annotated[
+        float | None, _option("--interval", "LEVEL", "Add lower and upper bounds, such as 0.9.")
+    ] = None,
+    keep: Annotated[
+        list[str] | None, _option("--keep", "A,B", "Copy these columns to the output.")
+    ] = None,
+    memory: Memory = None,
+    sheet: Sheet = None,
+    decimal: Decimal = None,
+    dates: Dates = None,
+    encoding: Encoding = None,
+    no_header: NoHeader = False,
+    missing: Missing = None,
+) -> None:
+    """Write a prediction for each row, as CSV."""
+    options = _keywords(locals(), "model_file", "out", "interval")
+    with session():
+        from foldfit import model
+        from foldfit.cli.predictions import write_predictions
+
+        if out:
+            model.check_output(out, data, model_file)
+        write_predictions(model.load(model_file).batches(data, level=interval, **options), out)
+
+
+@app.command()
+def score(
+    model_file: ModelFile,
+    data: Data,
+    as_json: Json = False,
+    memory: Memory = None,
+    sheet: Sheet = None,
+    decimal: Decimal = None,
+    dates: Dates = None,
+    encoding: Encoding = None,
+    no_header: NoHeader = False,
+    missing: Missing = None,
+) -> None:
+    """Measure a saved model's error on a table that has the target."""
+    options = _keywords(locals(), "model_file")
+    with session():
+        from foldfit import model
+        from foldfit.cli import display
+
+        loaded = model.load(model_file)
+        test = loaded.score(data, **options)
+        display.json(test) if as_json else display.errors(test, loaded.summary["target"])
+
+
+@app.command()
+def show(model_file: ModelFile, as_json: Json = False, report: Report = None) -> None:
+    """Describe a saved model: how it works, which columns matter, and its error."""
+    with session():
+        from foldfit import model
+        from foldfit.cli import display
+
+        loaded = model.load(model_file)
+        if report:
+            model.check_output(report, model_file)
+            loaded.report(report)
+        display.json(loaded.summary) if as_json else display.show(loaded.summary)
+
+
+@app.command()
+def study(
+    data: Data,
+    target: Target,
+    use: Use = None,
+    drop: Drop = None,
+    categorical: Categorical = None,
+    degree: Annotated[
+        str | None, _option("--degree", "1..10", "Polynomial degrees to compare.")
+    ] = None,
+    k: Annotated[str | None, _option("--k", "1..50", "Numbers of neighbours to compare.")] = None,
+    bandwidth: Annotated[
+        str | None, _option("--bandwidth", "LIST", "Kernel widths to compare.")
+    ] = None,
+    alpha: Annotated[str | None, _option("--alpha", "LIST", "Ridge penalties to compare.")] = None,
+    split: Annotated[
+        str | None, _option("--split", "60/20/20", "Training, validation and test shares.")
+    ] = None,
+    folds: Folds = None,
+    weights: Weights = None,
+    group: Group = None,
+    time: Time = None,
+    seed: Seed = 0,
+    report: Report = None,
+    as_json: Json = False,
+    sheet: Sheet = None,
+    decimal: Decimal = None,
+    dates: Dates = None,
+    encoding: Encoding = None,
+    no_header: NoHeader = False,
+    missing: Missing = None,
+) -> None:
+    """Show under- and overfitting over the range of one setting."""
+    options = _keywords(locals(), "target")
+    with session():
+        from foldfit import model
+        from foldfit.cli import display
+
+        result = model.study(data, target, **options)
+        display.json(result) if as_json else display.study(result)

@@ -1,0 +1,150 @@
+"""Results on standard output. Users' text is never read as markup or as control codes."""
+
+import json as json_module
+import shutil
+import textwrap
+from pathlib import Path
+from typing import Any
+
+import typer
+
+from foldfit.errors import printable
+from foldfit.report import wording
+from foldfit.report.wording import figure
+
+_MOST_TERMS = 30
+
+
+def json(value: Any) -> None:
+    print(json_module.dumps(value, indent=2, allow_nan=False))
+
+
+def _heading(text: str) -> None:
+    typer.secho(printable(text), bold=True)
+
+
+def _wrapped(text: str, label: str = "") -> None:
+    width, start = min(shutil.get_terminal_size((100, 24)).columns, 100), f"  {label}"
+    indent = " " * (len(start) if label else 4)
+    print(
+        textwrap.fill(
+            printable(text),
+            width,
+            initial_indent=start,
+            subsequent_indent=indent,
+            break_on_hyphens=False,
+        )
+    )
+
+
+def _table(
+    rows: list[list[str]], right: range | tuple[int, ...], chosen: int | None = None
+) -> None:
+    from rich.cells import cell_len
+
+    rows = [[printable(cell) for cell in row] for row in rows]
+    widths = [max(map(cell_len, column)) for column in zip(*rows, strict=True)]
+    for number, row in enumerate(rows):
+        gaps = [" " * (width - cell_len(cell)) for cell, width in zip(row, widths, strict=True)]
+        cells = (
+            gap + cell if n in right else cell + gap
+            for n, (cell, gap) in enumerate(zip(row, gaps, strict=True))
+        )
+        line = ("> " if number == chosen else "  ") + "  ".join(cells).rstrip()
+        typer.secho(line, fg="cyan" if number == chosen else None)
+
+
+def errors(test: dict[str, Any], target: str) -> None:
+    _heading(f"Error in {target}, on {wording.tested_on(test)}")
+    rows = [
+        ["RMSE", figure(test["rmse"]), wording.interval(test)],
+        ["MAE", figure(test["mae"]), ""],
+    ]
+    _table([*rows, ["R²", wording.r_squared(test), ""]], (1,))
+
+
+def _model(summary: dict[str, Any], *, in_full: bool) -> None:
+    _heading(f"Read {summary['rows_read']:,} rows")
+    groups = wording.column_groups(summary)
+    width = max(map(len, groups)) + 2
+    for role, names in groups.items():
+        _wrapped(wording.some(names), role.ljust(width))
+    for note in summary["notes"]:
+        _wrapped(note, "note".ljust(width))
+
+    print()
+    _heading("Leaderboard, by cross-validated RMSE")
+    lines = summary["leaderboard"]
+    rows = [[line["model"], figure(line["cv_rmse"]), wording.settings(line)] for line in lines]
+    _table(rows, (1,), [line["model"] for line in lines].index(summary["chosen"]))
+
+    print()
+    behind = lines[0]["model"] not in (summary["chosen"], "mean")
+    _heading(f"Chosen: {summary['chosen']}" + ", the simplest of a near tie" * behind)
+    for line in summary["description"]:
+        _wrapped(line)
+    if terms := list(summary.get("coefficients", {}).items()):
+        spreads = summary.get("standard_errors", {})
+        shown = terms if in_full else terms[:_MOST_TERMS]
+        rows = [
+            [name, figure(value, 10 if in_full else 6), figure(spreads[name], 3) if spreads else ""]
+            for name, value in shown
+        ]
+        _table([["term", "coefficient", "std error" if spreads else ""], *rows], (1, 2))
+        if len(shown) < len(terms):
+            _wrapped(f"and {len(terms) - len(shown):,} more terms, which `foldfit show` lists")
+
+    if in_full:
+        print()
+        _heading(f"Columns that matter, by how far they move the predicted {summary['target']}")
+        sizes = list(summary["importance"].items())[:20]
+        top = sizes[0][1] or 1
+        _table(
+            [[name, figure(size, 3), "#" * round(30 * (size or 0) / top)] for name, size in sizes],
+            (1,),
+        )
+    print()
+    errors(summary["test"], summary["target"])
+    _wrapped(wording.against_mean(summary))
+
+
+def fit(summary: dict[str, Any], out: Path, report: Path | None) -> None:
+    _model(summary, in_full=False)
+    print()
+    _heading(f"Saved {out}" + (f" and {report}" if report else ""))
+    if summary["contains_training_rows"]:
+        _wrapped(wording.CONTAINS_ROWS)
+
+
+def show(summary: dict[str, Any]) -> None:
+    _model(summary, in_full=True)
+    notices = summary["warnings"] + [wording.CONTAINS_ROWS] * summary["contains_training_rows"]
+    if notices:
+        print()
+        _heading("Keep in mind")
+    for notice in notices:
+        _wrapped(notice)
+
+
+def study(result: dict[str, Any]) -> None:
+    curve = result["curve"]
+    _heading(f"RMSE of {result['target']} by {result['parameter']}")
+    ranked = sorted(point["validation_rmse"] or 0 for point in curve)
+    top = min(ranked[-1], 3 * ranked[len(ranked) // 2]) or 1
+    rows = [
+        [
+            f"{point['value']:g}",
+            *(figure(point[f"{part}_rmse"]) for part in ("train", "validation", "test")),
+            point["fit"],
+            "#" * round(24 * min((point["validation_rmse"] or 0) / top, 1)),
+        ]
+        for point in curve
+    ]
+    header = [result["parameter"], "training", "validation", "test", "", "validation"]
+    _table([header, *rows], range(4), 1 + [point["fit"] for point in curve].index("chosen"))
+    print()
+    _heading(f"Chosen: {result['parameter']} {result['chosen']:g}")
+    for line in (wording.study_procedure(result), *result["notes"]):
+        _wrapped(line)
+    print()
+    errors(result["test"], result["target"])

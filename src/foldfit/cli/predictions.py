@@ -1,0 +1,32 @@
+"""Predictions as CSV that is safe to open in a spreadsheet."""
+
+import io
+import sys
+from collections.abc import Iterable
+from contextlib import nullcontext
+from pathlib import Path
+
+import polars as pl
+
+from foldfit.blocks.atomic import replacing
+
+_FORMULA, _NUMBER = r"^\s*[=+\-@\t\r]", r"^\s*[-+]?[\d.,\s]*([eE][-+]?\d+)?%?$"
+
+
+def _as_text(cells: pl.Series, *, on_terminal: bool) -> pl.Series:
+    """A leading apostrophe keeps a spreadsheet from running a cell as a formula."""
+    risky = cells.str.contains(_FORMULA) & ~cells.str.contains(_NUMBER)
+    cells = ("'" + cells).zip_with(risky.fill_null(False), cells).alias(cells.name)
+    return cells.str.replace_all(r"[\p{Cc}&&[^\n\t]]", "\ufffd") if on_terminal else cells
+
+
+def write_predictions(batches: Iterable[pl.DataFrame], out: Path | None) -> None:
+    on_terminal = out is None and sys.stdout.isatty()
+    with replacing(out) if out else nullcontext(sys.stdout.buffer) as file:
+        for number, batch in enumerate(batches):
+            text = batch.select(pl.col(pl.String, pl.Categorical, pl.Enum).cast(pl.String))
+            batch = batch.with_columns(_as_text(cells, on_terminal=on_terminal) for cells in text)
+            batch.columns = _as_text(pl.Series(batch.columns), on_terminal=on_terminal).to_list()
+            batch.write_csv(written := io.BytesIO(), include_header=number == 0)
+            file.write(written.getbuffer())
+        file.flush()

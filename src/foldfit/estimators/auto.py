@@ -1,0 +1,99 @@
+"""AutoRegressor: `foldfit.fit` as a scikit-learn estimator."""
+
+from typing import Any, Self
+
+import numpy as np
+import polars as pl
+from sklearn.base import BaseEstimator, RegressorMixin
+from sklearn.utils.validation import check_array, check_is_fitted, column_or_1d, validate_data
+
+from foldfit.blocks.rows import Floats, check_finite
+from foldfit.errors import InputError
+from foldfit.estimators.base import check_weights
+from foldfit.model import fit
+from foldfit.tables.frames import as_polars
+
+
+class AutoRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
+    """Takes the options of `foldfit.fit`; the fitted `Model` is `model_`.
+
+    X may be a data frame with text, dates and missing cells. An array's columns are x1, x2, ...
+    """
+
+    def __init__(
+        self,
+        *,
+        use: Any = None,
+        drop: Any = None,
+        categorical: Any = None,
+        weights: str | None = None,
+        group: str | None = None,
+        time: str | None = None,
+        models: Any = None,
+        degree: int | None = None,
+        k: int | None = None,
+        bandwidth: float | None = None,
+        alpha: float | None = None,
+        folds: int | None = None,
+        seed: int = 0,
+        threads: int | None = None,
+        decimal: str | None = None,
+        dates: str | None = None,
+        missing: Any = None,
+    ) -> None:
+        vars(self).update({name: value for name, value in locals().items() if name != "self"})
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = tags.input_tags.string = True
+        return tags
+
+    def _frame(self, X: Any, *, reset: bool) -> pl.DataFrame:
+        if not hasattr(X, "columns"):
+            X = check_array(X, dtype=None, ensure_all_finite="allow-nan", estimator=self)
+        named = hasattr(X, "columns") and hasattr(self, "feature_names_in_")
+        if reset or not named:  # named columns are matched by name, in any order
+            validate_data(self, X, reset=reset, skip_check_array=True)
+        frame = as_polars(X)
+        if not reset and not named:
+            frame.columns = self._names
+        return frame
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        if y is None:
+            raise InputError("AutoRegressor requires y to be passed, but the target y is None.")
+        frame, options = self._frame(X, reset=True), self.get_params()
+        self._names = frame.columns
+        target = column_or_1d(
+            check_array(y, ensure_2d=False, dtype=np.float64, input_name="y"), warn=True
+        )
+        check_finite(target, "y")
+        if len(target) != frame.height:
+            raise InputError(f"X has {frame.height} rows, but y has {len(target)}.")
+        extra = {_unused(str(getattr(y, "name", None) or "target"), frame): target}
+        if (weights := check_weights(sample_weight, len(target))) is not None:
+            options["weights"] = _unused("sample_weight", frame)
+            extra[options["weights"]] = weights
+        frame = frame.with_columns(pl.Series(name, values) for name, values in extra.items())
+        self.model_ = fit(frame, next(iter(extra)), **options)
+        return self
+
+    def _read(self, X: Any) -> tuple[pl.DataFrame, dict[str, Any]]:
+        check_is_fitted(self, "model_")
+        return self._frame(X, reset=False), {
+            name: getattr(self, name) for name in ("decimal", "dates")
+        }
+
+    def predict(self, X: Any) -> Floats:
+        frame, reading = self._read(X)
+        return self.model_.predict(frame, **reading)
+
+    def predict_interval(self, X: Any, level: float = 0.9) -> tuple[Floats, Floats]:
+        frame, reading = self._read(X)
+        return self.model_.predict_interval(frame, level, **reading)
+
+
+def _unused(name: str, frame: pl.DataFrame) -> str:
+    while name.casefold() in map(str.casefold, frame.columns):
+        name += "'"
+    return name

@@ -1,0 +1,262 @@
+"""The public interface for tables: `fit`, `load`, `read_table`, `study` and `Model`."""
+
+import copy
+import os
+import shlex
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from foldfit.auto import file, training
+from foldfit.auto.applying import Applied, apply_in_pieces, score_in_pieces
+from foldfit.auto.fitted import Fitted
+from foldfit.auto.options import Options, check_known, parse_size, split_reading
+from foldfit.auto.reading import read_training, typed_table
+from foldfit.blocks.atomic import check_writable, replacing
+from foldfit.blocks.rows import Floats, Mask
+from foldfit.blocks.threads import limit_threads, one_blas_thread
+from foldfit.blocks.workers import Budget, workers_at
+from foldfit.errors import InputError, warn
+from foldfit.tables.sources import Source, find_files, is_dask_frame
+
+PathLike = str | os.PathLike[str]
+
+
+def check_output(output: PathLike, *inputs: Any) -> None:
+    """Refuse a path that cannot be written, or that is one of the tables or models to be read."""
+    for path in (path for data in inputs for path in find_files(data)):
+        if Path(output).exists() and path.samefile(output):
+            raise InputError(
+                f"{output} is an input, and would be overwritten. Choose another name."
+            )
+    check_writable(Path(output))
+
+
+def _budget(memory: int | str | None) -> Budget:
+    return Budget.of(None if memory is None else parse_size(memory))
+
+
+class Model:
+    """A fitted model. `data` is a path or a data frame, with its columns matched by name.
+
+    Methods that read `data` take the reading options, such as `sheet` and `decimal`.
+    """
+
+    def __init__(self, fitted: Fitted, inputs: Sequence[Path] = (), points: Any = None) -> None:
+        self._fitted, self._inputs = fitted, list(inputs)
+        self._points = points  # of a one-column fit, for the report; never saved
+
+    @property
+    def summary(self) -> dict[str, Any]:
+        """What was read, the leaderboard, the choice, the test error and the warnings."""
+        return copy.deepcopy(self._fitted.summary)
+
+    def _source(self, data: Any, options: dict[str, Any], as_text: Sequence[str] = ()) -> Source:
+        reading, rest = split_reading(options)
+        check_known(rest, [])
+        missing = (*self._fitted.schema.missing, *reading.missing)
+        return Source(data, replace(reading, missing=missing), as_text)
+
+    def batches(
+        self,
+        data: Any,
+        *,
+        level: float | None = None,
+        keep: Sequence[str] = (),
+        memory: int | str | None = None,
+        **reading_options: Any,
+    ) -> Iterator[pl.DataFrame]:
+        """The columns of `foldfit predict`, a batch of rows at a time, in the order of `data`."""
+        applied = Applied(self._fitted, level, keep)
+        yield from apply_in_pieces(
+            applied, self._source(data, reading_options, keep), _budget(memory)
+        )
+
+    def _columns(self, data: Any, names: list[str], **options: Any) -> list[Any]:
+        frame = pl.concat(self.batches(data, **options))
+        return [frame[name].to_numpy(writable=True) for name in names]
+
+    def predict(self, data: Any, **reading_options: Any) -> Floats:
+        return np.asarray(self._columns(data, ["prediction"], **reading_options)[0])
+
+    def predict_interval(
+        self, data: Any, level: float = 0.9, **reading_options: Any
+    ) -> tuple[Floats, Floats]:
+        """(lower, upper), between which about `level` of new targets fall."""
+        lower, upper = self._columns(data, ["lower", "upper"], level=level, **reading_options)
+        return lower, upper
+
+    def extrapolated(self, data: Any, **reading_options: Any) -> Mask:
+        """Which rows have a number outside its training range by more than a tenth of it."""
+        return np.asarray(self._columns(data, ["extrapolated"], **reading_options)[0])
+
+    def score(
+        self, data: Any, *, memory: int | str | None = None, **reading_options: Any
+    ) -> dict[str, Any]:
+        """The errors on rows that have a target, like `summary["test"]`."""
+        return score_in_pieces(self._fitted, self._source(data, reading_options), _budget(memory))
+
+    def save(self, path: PathLike) -> None:
+        check_output(path, *filter(Path.exists, self._inputs))
+        file.save(self._fitted, Path(path))
+
+    def _page(self) -> str:
+        from foldfit.report.pages import model_page
+
+        return model_page(self._fitted, self._points)
+
+    def report(self, path: PathLike) -> None:
+        """Write one self-contained HTML file."""
+        check_output(path, *filter(Path.exists, self._inputs))
+        page = self._page()
+        with replacing(Path(path)) as output:
+            output.write(page.encode())
+
+    def _repr_html_(self) -> str:
+        from foldfit.report.pages import embedded
+
+        return embedded(self._page())
+
+    def __repr__(self) -> str:
+        summary = self._fitted.summary
+        rmse = summary["test"]["rmse"]
+        return (
+            f"<foldfit.Model of {summary['target']!r}: {summary['chosen']}, test RMSE {rmse:.4g}>"
+        )
+
+
+def _command(verb: str, data: Any, target: Any, options: dict[str, Any]) -> str:
+    """What reproduces a run. Files go by name alone, since a report is handed on."""
+
+    def shown(value: Any) -> Any:
+        return Path(value).name if isinstance(value, str | os.PathLike) else "DATA"
+
+    words = ["foldfit", verb, shown(data), "--target", str(target)]
+    for name, value in options.items():
+        flag = "--" + name.replace("_", "-")
+        if (
+            value is None
+            or value is False
+            or name in ("threads", "scheduler")
+            or (name == "seed" and not value)
+        ):
+            continue
+        values = (
+            [value] if isinstance(value, str) or not isinstance(value, Sequence) else list(value)
+        )
+        if name == "test":
+            words += [flag, shown(value)]
+        elif name == "missing":
+            words += [f"{flag}={item}" for item in values]
+        elif values:
+            words += [flag] if value is True else [flag, ",".join(map(str, values))]
+    return shlex.join(words)
+
+
+@contextmanager
+def _computing(options: Options) -> Iterator[None]:
+    with limit_threads(options.threads), one_blas_thread():
+        yield
+
+
+def _fit(data: Any, target: str, given: dict[str, Any], scratch: Path | None = None) -> Model:
+    """`fit`, with the warnings left in the summary. Rows kept on disk wait in `scratch`."""
+    options = Options.of(target, given)
+    source, points = Source(data, options.reading), None
+    fits = Budget.of(options.memory).holds(source.size(), automatic=not options.models)
+    with _computing(options):
+        if fits and options.scheduler is None and not is_dask_frame(data):
+            read = read_training(source.read(), options)
+            fitted = training.train(read, options)
+            points = read.data.rows.take(slice(2000))
+        else:
+            from foldfit.auto import streaming
+
+            with workers_at(options.scheduler, use_running_client=is_dask_frame(data)) as workers:
+                fitted = streaming.train(source, workers, options, scratch)
+    fitted.summary["command"] = _command("fit", data, target, given)
+    one_column = len(fitted.schema.columns) == 1
+    return Model(
+        file.as_saved(fitted),
+        source.files + find_files(options.test),
+        points if one_column else None,
+    )
+
+
+def fit(data: Any, target: str, **options: Any) -> Model:
+    """Choose, test and fit a model of the column `target`.
+
+    `data` is a path, a folder or a glob, or a pandas, Polars, PyArrow or Dask frame. The options
+    are those of `foldfit fit`, with lists for its comma lists. `out` and `report` write files.
+    """
+
+    outputs = {name: Path(path) for name in ("out", "report") if (path := options.pop(name, None))}
+    if len({path.resolve() for path in outputs.values()}) < len(outputs):
+        raise InputError("--out and --report name the same file. Give each its own.")
+    for path in outputs.values():
+        check_output(path, data, options.get("test"))
+    scratch = outputs["out"].resolve().parent if "out" in outputs else None
+    model = _fit(data, target, options, scratch)
+    if "report" in outputs:
+        model.report(outputs["report"])
+    if "out" in outputs:
+        model.save(outputs["out"])
+    for message in model._fitted.summary["warnings"]:
+        warn(message)
+    return model
+
+
+def load(path: PathLike) -> Model:
+    return Model(file.load(Path(path)))
+
+
+def read_table(path: Any, target: str | None = None, **reading_options: Any) -> pl.DataFrame:
+    """A Polars frame of every data row, typed as `fit` types it."""
+    reading, rest = split_reading(reading_options)
+    check_known(rest, [])
+    typed, warnings = typed_table(Source(path, reading).read(), target)
+    for message in warnings:
+        warn(message)
+    return typed
+
+
+def study(data: Any, target: str, **options: Any) -> dict[str, Any]:
+    """Training, validation and test errors over a range of `degree`, `k`, `bandwidth` or `alpha`.
+
+    The options and the result are those of `foldfit study --json`.
+    """
+    from foldfit.auto import study as studies
+
+    report = options.pop("report", None)
+    command, split = _command("study", data, target, options), options.pop("split", None)
+    given = {name: options.pop(name, None) for name in ("degree", "k", "bandwidth", "alpha")}
+    ranges = {
+        name: studies.parse_values(name, value)
+        for name, value in given.items()
+        if value is not None
+    }
+    if ranges.keys() == {"degree", "alpha"}:  # one may be held fixed while the other varies
+        fixed = min(("alpha", "degree"), key=lambda name: len(ranges[name]))
+        options |= {fixed: ranges.pop(fixed)[0]} if len(ranges[fixed]) == 1 else {}
+    if len(ranges) != 1:
+        raise InputError("Give a range for exactly one of --degree, --k, --bandwidth and --alpha.")
+    checked = Options.of(target, options)
+    source = Source(data, checked.reading)
+    if report:
+        check_output(report, data)
+    with _computing(checked):
+        read = read_training(source.read(), checked)
+        result = studies.study(read, *ranges.popitem(), split, checked) | {"command": command}
+    if report:
+        from foldfit.report.pages import study_page
+
+        with replacing(Path(report)) as output:
+            output.write(study_page(result).encode())
+    for message in result["warnings"]:
+        warn(message)
+    return result

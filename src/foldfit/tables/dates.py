@@ -1,0 +1,69 @@
+"""Dates and times as people write them."""
+
+import polars as pl
+
+_CLOCK = (
+    r"(?<hour>\d{1,2})(?::|\.(?<dotted>\d\d)\.)(?<minute>\d\d)(?::(?<second>\d\d(?:[.,]\d+)?))?"
+    r"\s*(?<half>[ap])?\.?m?\.?\s*(?:z|utc|gmt)?\s*(?:(?<sign>[-+])(?<zone>\d\d):?(?<part>\d\d)?)?$"
+)
+_WEEKDAY = r"^(mon|tue|wed|thu|fri|sat|sun)[a-z]*\.?,?\s+"
+_FORMATS = {
+    r"^\d{4} \d\d? \d\d?$": "%Y %m %d",
+    r"^\d{4} [a-z]+ \d\d?$": "%Y %b %d",
+    r"^\d\d? [a-z]+ \d{4}$": "%d %b %Y",
+    r"^\d\d? [a-z]+ \d\d$": "%d %b %y",
+    r"^[a-z]+ \d\d? \d{4}$": "%b %d %Y",
+    r"^[a-z]+ \d\d? \d\d$": "%b %d %y",
+}
+_ORDERS = {"dmy": "%d %m", "mdy": "%m %d"}
+_MONTHS = r"\b(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
+
+
+def _seconds(clock: pl.Expr) -> pl.Expr:
+    """Since midnight, in UTC if the cell gives a zone."""
+    parts = clock.str.extract_groups(f"^{_CLOCK}").struct
+
+    def number(name: str) -> pl.Expr:
+        return parts.field(name).str.replace(",", ".").cast(pl.Float64)
+
+    half, hour = parts.field("half"), number("hour")
+    hour = pl.when(half.is_null()).then(hour).otherwise(hour % 12 + 12 * (half == "p"))
+    zone = (number("zone") * 60 + number("part").fill_null(0)).fill_null(0)
+    zone = pl.when(parts.field("sign") == "-").then(-zone).otherwise(zone)
+    minute = pl.coalesce(number("dotted") + number("minute") / 60, number("minute"))
+    seconds = (hour * 60 + minute - zone) * 60 + number("second").fill_null(0)
+    return pl.when((hour <= 24) & (minute < 60)).then(seconds)
+
+
+def parse_hours(cells: pl.Series) -> pl.Series:
+    """Times of day alone, such as 18:30, as hours."""
+    return cells.to_frame("cell").select(_seconds(pl.col("cell").str.to_lowercase()) / 3600)[:, 0]
+
+
+def parse_dates(cells: pl.Series, order: str) -> pl.Series:
+    """Date-times, with null for whatever is not one. `order` settles 01/02/2024."""
+    cell = pl.col("cell").str.to_lowercase().str.replace(_WEEKDAY, "")
+    timed = r"^(?<day>.*?\d),?(?:(?:t|\s+(?:at\s+)?)(?<clock>\d\d?(?::|\.\d\d\.)\d\d.*))?$"
+    split = cells.to_frame("cell").select(cell.str.extract_groups(timed).struct.unnest())
+    day = (
+        pl.col("day")
+        .str.replace(r"(\d)(st|nd|rd|th)\b", "$1")
+        .str.replace(r"^(\d{4})(\d\d)(\d\d)$", "$1 $2 $3")
+        .str.replace(r"^(\d{4})[-/](\d\d)$", "$1 $2 01")
+        .str.replace(r"^(\d\d)/(\d{4})$", "$2 $1 01")
+        .str.replace(r"^(\d\d?)([a-z]{3})(\d+)$", "$1 $2 $3")
+        .str.replace(_MONTHS, "$1")
+        .str.replace_all(r"[-/.,\s]+", " ")
+        .str.replace(r"^([a-z]+ \d{4})$", "1 $1")
+    )
+    formats = _FORMATS | {
+        r"^\d\d? \d\d? \d{4}$": f"{_ORDERS[order]} %Y",
+        r"^\d\d? \d\d? \d\d$": f"{_ORDERS[order]} %y",
+    }
+    date = pl.coalesce(
+        pl.when(pl.col("day").str.contains(shape)).then("day").str.to_date(spelling, strict=False)
+        for shape, spelling in formats.items()
+    )
+    seconds = pl.when(pl.col("clock").is_null()).then(0.0).otherwise(_seconds(pl.col("clock")))
+    moment = date.cast(pl.Datetime("us")) + pl.duration(microseconds=(seconds * 1e6).round())
+    return split.with_columns(day).select(moment)[:, 0]

@@ -1,0 +1,81 @@
+"""Where a table starts among the first rows of a file, and what its columns are called."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+
+from foldfit.tables.reading import NUMBER_MARKERS
+
+_FIGURE = re.compile(r"[-+−(\s$€£¥₹]*[.,]?\d[\d\s.,'’:/TZ+-]*([eE][-+]?\d+)?[\s%$€£¥₹)]*")
+_MARKER = re.compile(NUMBER_MARKERS)
+
+
+def is_figure(cell: str) -> bool:
+    """A number, or a date or time in digits."""
+    return len(cell) < 60 and _FIGURE.fullmatch(cell) is not None
+
+
+def is_word(cell: str) -> bool:
+    return not is_figure(cell) and not _MARKER.match(cell)
+
+
+def find_header(rows: Sequence[Sequence[str]], *, no_header: bool) -> tuple[int | None, int]:
+    """The row of names, if there is one, and the first row of data. Cells come stripped.
+
+    Titles fill few cells. Names are words in columns that go on to hold figures.
+    """
+    filled = [sum(map(bool, row)) for row in rows]
+    body = [row for row, count in zip(rows, filled, strict=True) if count]
+    if not body:
+        return None, len(rows)
+    body = body[len(body) // 2 :]
+    width = len({column for row in body for column, cell in enumerate(row) if cell})
+    votes: Counter[int] = Counter()
+    for row in body:
+        for column, cell in enumerate(row):
+            votes[column] += is_figure(cell) - is_word(cell)
+    figures = [column for column, vote in votes.items() if vote > 0]
+
+    def words(number: int) -> int:
+        row = rows[number]
+        return sum(is_word(row[column]) for column in figures if column < len(row))
+
+    def has_figures(number: int) -> bool:
+        return any(is_figure(cell) for cell in rows[number])
+
+    full = [
+        number
+        for number, row in enumerate(rows)
+        if (2 * filled[number] > width or (filled[number] and not row[0] and words(number)))
+        and not (row[0].startswith("# ") and filled[number] != width)
+    ] or [next(number for number, count in enumerate(filled) if count)]
+    if not no_header:
+        counting = [str(column) for column in range(len(rows[full[0]]))]
+        if not figures or (len(counting) > 2 and list(rows[full[0]]) == counting):
+            return full[0], full[0] + 1
+        for place, number in enumerate(full[:12]):
+            # After rows that look like data, one stray word does not make a header.
+            if words(number) and (not place or not has_figures(number)):
+                if place > 2 and words(number) < 2:
+                    break
+                while number + 1 in full and words(number + 1) > words(number):
+                    number += 1
+                return number, number + 1
+    first = full[0]
+    while first and has_figures(first - 1) and not words(first - 1):
+        first -= 1
+    return None, first
+
+
+def column_names(cells: Sequence[str], width: int) -> list[str]:
+    """Distinct names. A blank one is called by its place, and a repeated one gets a number."""
+    names: dict[str, None] = {}
+    for place in range(width):
+        given = " ".join(cells[place].split()) if place < len(cells) else ""
+        name = stem = given or f"x{place + 1}"
+        repeat = 1
+        while name in names:
+            repeat += 1
+            name = f"{stem} ({repeat})"
+        names[name] = None
+    return list(names)
