@@ -28,3 +28,25 @@ def data():
     if not folder.is_dir():
         pytest.skip("the real tables are absent: point FOLDFIT_DATA at them")
     return folder
+
+
+@pytest.fixture(scope="session")
+def houses():
+    return Path(__file__).parents[1] / "examples" / "houses.csv"
+
+
+@pytest.fixture
+def run(tmp_path, monkeypatch):
+    """Runs the command line in this process, in an empty folder."""
+    from typer.testing import CliRunner
+
+    from foldfit.cli.commands import app
+
+    monkeypatch.chdir(tmp_path)
+
+    def invoke(*words, code=0, stdin=None):
+        result = CliRunner().invoke(app, list(map(str, words)), stdin, catch_exceptions=False)
+        assert result.exit_code == code, result.output
+        return result
+
+    return invoke

@@ -160,7 +160,12 @@ def _command(verb: str, data: Any, target: Any, options: dict[str, Any]) -> str:
 
 @contextmanager
 def _computing(options: Options) -> Iterator[None]:
-    with limit_threads(options.threads), one_blas_thread():
+    # A candidate that overflows on extreme values simply loses.
+    with (
+        limit_threads(options.threads),
+        one_blas_thread(),
+        np.errstate(over="ignore", invalid="ignore"),
+    ):
         yield
 
 

@@ -14,6 +14,7 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from foldfit import (
+    AutoRegressor,
     InputError,
     KernelRegressor,
     KNNRegressor,
@@ -33,6 +34,8 @@ WEIGHTS_AS_COPIES = "check_sample_weight_equivalence_on_dense_data"
 def expected_failures(estimator):
     if isinstance(estimator, KNNRegressor):
         return {WEIGHTS_AS_COPIES: "a weight multiplies a row's vote, but k counts rows"}
+    if isinstance(estimator, AutoRegressor):
+        return {WEIGHTS_AS_COPIES: "a row's weight does not decide its fold, but its copies' do"}
     return {}
 
 
@@ -42,6 +45,7 @@ def expected_failures(estimator):
         LinearRegressor(Polynomial(), alpha=1.0),
         KNNRegressor(),
         KernelRegressor(),
+        AutoRegressor(),
         SearchCV(LinearRegressor(), {"alpha": [0.1, 1.0]}, cv=3),
     ],
     expected_failed_checks=expected_failures,

@@ -127,6 +127,7 @@ def test_every_layout_gives_the_same_fit_without_a_copy(rng):
         ({"X": [[1.0, 2], [3, 4], [np.inf, 6]]}, "X contains infinity at row 2"),
         ({"X": [[1e200, 2], [3, 4], [5, 6]]}, r"X contains 1e\+200"),
         ({"y": np.array([1, np.nan, 3])}, "y contains NaN at row 1"),
+        ({"X": [[1e-200, 2], [0, 4], [0, 7]]}, "Column 0 varies by under"),
         ({"y": [1, 2]}, "3 and 2 rows"),
         ({"sample_weight": [1, -1, 1]}, "negative"),
     ],

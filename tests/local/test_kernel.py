@@ -72,7 +72,7 @@ def test_a_plane_is_level_where_the_rows_do_not_spread(rng):
 def test_gaps_and_far_queries():
     x = np.r_[0:10, 100:110][:, None]
     y = 100 + 2 * x[:, 0]
-    queries = [[54.5], [1e6], [-1e100]]
+    queries = [[54.5], [1e6], [-1e99]]
     assert KernelRegressor(1).fit(x, y).predict(queries) == pytest.approx([209, 318, 100])
     assert KernelRegressor(1e-200).fit(x, y).predict([[3.2]]) == pytest.approx([106])
     assert KernelRegressor(1, degree=1).fit(x, y).predict([[112]]) == pytest.approx([324])

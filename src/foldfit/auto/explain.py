@@ -103,7 +103,9 @@ _NAMED = {
 
 
 def _describe_member(member: Member, settings: dict[str, Any], schema: Schema, named: bool) -> str:
-    text = (_AUTOMATIC | (_NAMED if named else {}))[member.name].format(**settings)
+    # With no numbers to expand, every formula is a weighted sum of levels.
+    name = "linear" if settings.keys() == {"alpha"} else member.name
+    text = (_AUTOMATIC | (_NAMED if named else {}))[name].format(**settings)
     if member.link.power != 1:
         text += f", fitted to the target's {settings['target']}"
     if isinstance(first := member.parts[0], Effects):

@@ -14,7 +14,8 @@ Indices = NDArray[np.intp]
 Mask = NDArray[np.bool_]
 Matrix = Any  # rows x columns: float32 or float64 in any layout, CSR, or SeparateColumns
 
-LARGEST_VALUE = 1e150  # squares of anything larger overflow
+# Sums of squares of anything beyond these could overflow, or vanish.
+LARGEST_VALUE, SMALLEST_RANGE = 1e100, 1e-100
 
 
 @dataclass(frozen=True)
@@ -85,6 +86,13 @@ def is_sparse(x: Matrix) -> bool:
 
 def dense(x: Matrix) -> NDArray[Any]:
     return np.asarray(x.toarray() if is_sparse(x) else x[:])
+
+
+def check_ranges(x: Matrix, columns: Indices) -> None:
+    """Refuse columns that vary, but by so little that they would pass for constant."""
+    for column in columns if isinstance(x, np.ndarray) else []:
+        if 0 < float(np.ptp(x[:, column])) < SMALLEST_RANGE:
+            raise InputError(f"Column {column} varies by under {SMALLEST_RANGE:g}. Rescale it.")
 
 
 def check_finite(values: Matrix, name: str) -> None:

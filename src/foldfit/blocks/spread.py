@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from foldfit.blocks.rows import Floats, Matrix
+from foldfit.blocks.rows import SMALLEST_RANGE, Floats, Matrix, check_ranges
 from foldfit.blocks.threads import parallel_map, spans
 
 
@@ -23,4 +23,5 @@ def column_spread(x: Matrix, weights: Floats | None = None) -> tuple[Floats, Flo
     shares, offsets, squares = map(np.array, zip(*parts, strict=True))
     offset = shares @ offsets
     spread = np.sqrt(squares.sum(axis=0) + shares @ (offsets - offset) ** 2)
+    check_ranges(x, np.flatnonzero(spread < SMALLEST_RANGE))
     return first + offset, np.where(spread > 1e-15 * np.abs(first + offset), spread, 1.0)

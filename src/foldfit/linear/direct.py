@@ -4,7 +4,7 @@ import numpy as np
 
 from foldfit.bases import PlainTerms, Terms
 from foldfit.blocks.paths import squared_error
-from foldfit.blocks.rows import Floats, Rows
+from foldfit.blocks.rows import Floats, Rows, check_ranges
 from foldfit.linear import sparse
 from foldfit.linear.fit import LinearFit
 from foldfit.linear.formula import Formula
@@ -88,6 +88,8 @@ def fit_direct(
         limit=_REFINABLE_CONDITION,
         summary=summary,
     )
+    if plain and not equations.varying.all():
+        check_ranges(rows.x, np.flatnonzero(~equations.varying))
     root = spectrum.root(alpha)
     formula = Formula.through_mean(equations, spectrum.coefficients(np.array([alpha]))[0])
     small = len(rows) * terms.count * rows.y.shape[1] <= _SMALL

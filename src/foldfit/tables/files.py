@@ -90,7 +90,7 @@ def read_text(
         data, layout, reading, source, as_text=kept, lines_before=lines_before
     )
     if layout.titles and not lines_before:
-        notes.append(f"lines above the table skipped: {layout.titles}")
+        notes.append(f"lines of titles or units skipped: {layout.titles}")
     cells, skipped = tidy(cells, ends_file=ends_file)
     return Table(cells, source, reading, layout.separator, layout.has_header, notes + skipped)
 
@@ -124,8 +124,8 @@ def _read_workbook(content: bytes, source: str, reading: Reading) -> Table:
         raise unreadable(source, error) from None
     cells.columns = column_names([] if header is None else rows[header], cells.width)
     cells, notes = tidy(cells)
-    if titles := sum(map(any, rows[: start if header is None else header])):
-        notes.append(f"rows above the table skipped: {titles}")
+    if titles := sum(map(any, rows[:start])) - (header is not None):
+        notes.append(f"rows of titles or units skipped: {titles}")
     if len(names) > 1:
         notes.append(f"sheet {name!r} of {len(names)}")
     return Table(cells, source, reading, None, header is not None, notes)

@@ -60,7 +60,9 @@ def find_header(rows: Sequence[Sequence[str]], *, no_header: bool) -> tuple[int 
                     break
                 while number + 1 in full and words(number + 1) > words(number):
                     number += 1
-                return number, number + 1
+                below = number + 1  # a row of units has words where the figures belong
+                units = below + 1 < len(rows) and not has_figures(below) and words(below) > 0
+                return number, below + units
     first = full[0]
     while first and has_figures(first - 1) and not words(first - 1):
         first -= 1

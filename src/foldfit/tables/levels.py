@@ -12,5 +12,5 @@ def spell_numbers(numbers: pl.Series) -> pl.Series:
 
 def level_keys(cells: pl.Series) -> pl.Series:
     """Cells without the differences of case, spacing, accent encoding and zero padding."""
-    keys = cells.str.normalize("NFC").str.to_lowercase().str.replace_all(r"\s+", " ")
+    keys = cells.str.normalize("NFKC").str.to_lowercase().str.replace_all(r"\s+", " ")
     return keys.str.strip_chars().str.replace(r"^0*(\d+)(\.0+)?$", "$1")

@@ -18,7 +18,7 @@ _CODE = re.compile(r"-?9{2,}(\.9+)?|-[1-9]0{2,}|-([78])\2{2,}")
 
 def bare(cells: pl.Series) -> pl.Series:
     """Without signs of currency or percent, spaces between thousands, or an accountant's minus."""
-    cells = cells.str.replace_all("[−–]", "-").str.replace(r"^'", "")
+    cells = cells.str.normalize("NFKC").str.replace_all("[−–]", "-").str.replace(r"^'", "")
     cells = cells.str.replace_all(rf"\s*{_CURRENCY}\s*|\s*%$", "")
     cells = cells.str.replace(r"^\(\s*([\d.,].*?)\s*%?\)$", "-$1").str.replace(
         r"^([\d.,]+)-$", "-$1"

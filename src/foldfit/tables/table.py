@@ -9,9 +9,10 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
 
+import numpy as np
 import polars as pl
 
-from foldfit.blocks.rows import LARGEST_VALUE
+from foldfit.blocks.rows import LARGEST_VALUE, SMALLEST_RANGE
 from foldfit.errors import InputError, listing, suggestion
 from foldfit.tables import dates, numbers
 from foldfit.tables.levels import spell_numbers
@@ -132,13 +133,19 @@ class Table:
             given = numbers.bare(pl.Series(self.reading.missing, dtype=pl.String).str.strip_chars())
             codes = numbers.parse(given, ".").fill_null(numbers.parse(given, ",")).drop_nulls()
             values = values.set(values.is_in(codes.to_list()).fill_null(False), None)
-        if values.dot(values) < LARGEST_VALUE**2:  # type: ignore[operator]
-            return values
+        array = values.drop_nulls().to_numpy()
+        with np.errstate(over="ignore", invalid="ignore"):
+            if SMALLEST_RANGE**2 < array @ array < LARGEST_VALUE**2:
+                return values
         if count := values.is_infinite().sum():
             self.warnings.append(f"Column {name!r} has {count:,} infinite cells, read as missing.")
         values = values.set(~values.is_finite().fill_null(True), None)
-        if (values.abs() > LARGEST_VALUE).any():
-            raise InputError(f"Column {name!r} has numbers above {LARGEST_VALUE:g}. Rescale it.")
+        largest = np.abs(array[np.isfinite(array)]).max(initial=0)
+        if largest and not SMALLEST_RANGE <= largest <= LARGEST_VALUE:
+            raise InputError(
+                f"The largest number in column {name!r} is {largest:g}, and it must lie between "
+                f"{SMALLEST_RANGE:g} and {LARGEST_VALUE:g} in size. Rescale the column."
+            )
         return values
 
     def _not_a(self, kind: str, name: str, strays: pl.Series) -> InputError:

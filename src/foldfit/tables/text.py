@@ -33,7 +33,7 @@ _PLAIN_MARKERS = {"NA", "N/A", "#N/A", "?", "null", "NULL"}
 class TextLayout:
     separator: str
     names: list[str]
-    titles: int  # lines above the header that are not blank
+    titles: int  # lines above the data that are neither blank nor the header
     first_line: int  # how many lines come before the data
     has_header: bool
     numbers: list[str]  # columns that began as plain numbers
@@ -151,7 +151,7 @@ def find_layout(head: bytes, reading: Reading, source: str, *, whole: bool) -> T
     return TextLayout(
         separator,
         names,
-        titles=sum(any(row) for row in rows[: start if header is None else header]),
+        titles=sum(map(any, rows[:start])) - (header is not None),
         first_line=records[start - 1][0] if start else 0,
         has_header=header is not None,
         numbers=numbers,

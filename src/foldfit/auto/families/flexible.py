@@ -230,7 +230,9 @@ def tune(validation: Validation) -> list[Entry]:
         if len(errors) > 1:
             parameter = "k" if name == "knn" else "width"
             settings[parameter] = size if name == "knn" else round(size, 3)
-            found.curve = curve(parameter, sizes[name], errors * found.error / (errors[best] or 1))
+            found.curve = curve(
+                parameter, sizes[name], errors * (found.error / (errors[best] or 1))
+            )
         return found
 
     outcomes = np.split(validation.each(predict), np.cumsum([len(s) for s in sizes.values()])[:-1])

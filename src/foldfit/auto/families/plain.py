@@ -124,7 +124,7 @@ def formula_grids(name: str, data: Dataset, options: Options) -> Iterator[Grid]:
             total = data.rows.all_weights.sum()
             # Solving with no penalty at all is slow for many terms, which are often redundant.
             exact = name == "linear" or (name == "polynomial" and largest.count <= 40)
-            ladder = np.geomspace(1e-5 * largest.count**0.5, 100, 22).tolist()
+            ladder = np.geomspace(1e-5 * (largest.count + 1) ** 0.5, 100, 22).tolist()
             alphas = [
                 float(f"{total * share:.3g}") for share in ([0, 1e-9, 1e-7, 1e-6] * exact + ladder)
             ]

@@ -14,7 +14,7 @@ INNER_DRAW = 2
 def tie_margin(rows: int) -> float:
     """How much larger a simpler model's mean square may be. By chance alone, a richer model
     gains a few rows' worth of it, and less than half a percent is not worth a formula."""
-    return 0.005 + 6 / rows
+    return 0.005 + min(9 / rows, 0.3)
 
 
 def first_tied(errors: Floats, margin: float, variance: float) -> int:

@@ -1,0 +1,115 @@
+"""The default `foldfit.fit` against gradient boosting and ridge, on real tables."""
+
+import time
+
+import numpy as np
+import pandas as pd
+import real_tables
+from real_tables import DEVELOPMENT, SET_ASIDE, RealTable, splits
+from timing import header, row, seconds, wanted
+
+import foldfit
+
+
+def ours(train, target, **options):
+    return foldfit.fit(train, target, **options).predict
+
+
+METHODS = [ours, real_tables.catboost, real_tables.histogram_boosting, real_tables.ridge]
+
+
+def measure(method, parts, target, **options):
+    """The RMSE over all test parts, and the mean time of a fit."""
+    squares, times = [], []
+    for train, test in parts:
+        start = time.perf_counter()
+        predict = method(train, target, **options)
+        times.append(time.perf_counter() - start)
+        squares.append(np.mean((predict(test) - test[target]) ** 2))
+    return np.sqrt(np.mean(squares)), np.mean(times)
+
+
+def compare(title, tables):
+    header(
+        title,
+        "rows",
+        "RMSE",
+        "/ CatBoost",
+        "/ histogram boosting",
+        "/ ridge",
+        "time",
+        "/ CatBoost's",
+    )
+    ratios = []
+    for table in tables:
+        frame = table.load()
+        errors, times = np.array([measure(m, list(splits(frame)), table.target) for m in METHODS]).T
+        ratios.append([*errors[0] / errors[1:], times[0] / times[1]])
+        cells = [f"{ratio:.3f}" for ratio in ratios[-1][:3]]
+        row(
+            table.name,
+            f"{len(frame):,}",
+            f"{errors[0]:.4g}",
+            *cells,
+            seconds(times[0]),
+            f"{ratios[-1][3]:.2f}",
+        )
+    means = np.exp(np.log(ratios).mean(axis=0))
+    row(
+        "**geometric mean**",
+        "",
+        "",
+        *(f"**{mean:.3f}**" for mean in means[:3]),
+        "",
+        f"**{means[3]:.2f}**",
+    )
+    print()
+
+
+def tuned_sparse_ridge(train, target):
+    from sklearn.linear_model import Ridge
+    from sklearn.model_selection import GridSearchCV, KFold
+    from sklearn.pipeline import make_pipeline
+    from sklearn.preprocessing import OneHotEncoder
+
+    search = GridSearchCV(
+        Ridge(), {"alpha": [1, 2, 3, 5, 8, 15]}, cv=KFold(5, shuffle=True, random_state=0)
+    )
+    model = make_pipeline(OneHotEncoder(handle_unknown="ignore"), search).fit(
+        train.drop(columns=target), train[target]
+    )
+    return lambda test: model.predict(test.drop(columns=target))
+
+
+def films():
+    parts = list(
+        splits(RealTable("dslabs/movielens", "rating").load()[["userId", "movieId", "rating"]])
+    )
+    found, peer = (measure(method, parts, "rating")[0] for method in (ours, tuned_sparse_ridge))
+    print(f"Film ratings: RMSE {found:.4f}; tuned ridge on one-hot columns {peer:.4f}.")
+
+
+def later_flights():
+    frame = RealTable("flights.csv.gz", "arr_delay", "arr_time air_time").load()
+    frame["time_hour"] = pd.to_datetime(frame["time_hour"])
+
+    def by_month(table):
+        return [(table[table["month"] <= 10], table[table["month"] > 10])]
+
+    found = measure(ours, by_month(frame), "arr_delay", time="time_hour")[0]
+    numeric = frame.assign(time_hour=frame["time_hour"].astype("int64"))
+    boosted = measure(real_tables.histogram_boosting, by_month(numeric), "arr_delay")[0]
+    copied = measure(lambda *_: lambda test: test["dep_delay"], by_month(frame), "arr_delay")[0]
+    print(
+        f"Flights in November and December: RMSE {found:.2f}; histogram boosting {boosted:.2f}; copying `dep_delay` {copied:.2f}."
+    )
+
+
+def main():
+    ours(DEVELOPMENT[2].load(), "mpg")  # compiles, if it has to
+    for title, tables in (("used in development", DEVELOPMENT), ("set aside", SET_ASIDE)):
+        if chosen := [table for table in tables if wanted(f"{title} {table.name}")]:
+            compare(title, chosen)
+    for part in (films, later_flights):
+        if wanted(part.__name__):
+            part()

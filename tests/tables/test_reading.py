@@ -1,0 +1,230 @@
+"""A table saved in many ways must read as the clean one does."""
+
+import datetime
+import gzip
+import io
+import json
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pyarrow as pa
+import pytest
+import xlsxwriter
+from polars.testing import assert_frame_equal
+
+import foldfit
+from foldfit import FoldfitWarning, InputError, read_table
+from foldfit.tables.reading import Reading
+from foldfit.tables.sources import Source
+
+CLEAN = pl.DataFrame(
+    {
+        "town": ["Zürich", "São Paulo", "None", "Zürich", "Malmö", "São Paulo"] * 2,
+        "day": [datetime.datetime(2024, 1 + n, 2 + 2 * n) for n in range(12)],
+        "cost": [1234.5, -20.25, None, 1_000_000.0, 7.0, 0.125] * 2,
+        "share": [float(n) for n in range(3, 15)],
+    }
+)
+
+
+def written(
+    separator=",", number="{:.12g}".format, day="%Y-%m-%d", blank="", share="{:g}", end="\n"
+):
+    def cell(text):
+        return f'"{text}"' if separator.strip(" ") and separator.strip(" ") in text else text
+
+    rows = [CLEAN.columns] + [
+        [town, when.strftime(day), blank if cost is None else number(cost), share.format(part)]
+        for town, when, cost, part in CLEAN.rows()
+    ]
+    return "".join(separator.join(map(cell, row)) + end for row in rows)
+
+
+def continental(value):
+    return f"{value:,.3f}".translate(str.maketrans(",.", ".,"))
+
+
+def workbook():
+    with xlsxwriter.Workbook(out := io.BytesIO()) as book:
+        book.add_worksheet("Cover").write(0, 0, "Yearly costs")
+        sheet, dated = book.add_worksheet("Data"), book.add_format({"num_format": "d/m/yy"})
+        sheet.write(1, 1, "Costs by town")
+        sheet.write_row(3, 1, CLEAN.columns)
+        for number, row in enumerate([*CLEAN.rows(), ("Total", None, 2002442.75, 102)], 4):
+            sheet.write_row(number, 1, row)
+            sheet.write(number, 2, row[1], dated)
+    return out.getvalue()
+
+
+def through(write):
+    write(out := io.BytesIO())
+    return out.getvalue()
+
+
+TEXT = written()
+FORMS = {
+    "tabs": written("\t"),
+    "pipes": written("|"),
+    "padded": written(" , "),
+    "aligned": written("    ", blank="?"),
+    "decimal commas": written(";", continental),
+    "quoted decimal commas": written(",", continental),
+    "thousands": written(number="{:,}".format),
+    "spaced thousands": written(number=lambda v: f"{v:,}".replace(",", "\u202f")),
+    "accounts": written(number=lambda v: f"(${-v:,})" if v < 0 else f"${v:,}"),
+    "euros": written(";", lambda v: continental(v) + " €").encode("cp1252"),
+    "percent": written(share="{:g}%"),
+    "day first": written(day="%d/%m/%Y"),
+    "month first": written(day="%m/%d/%y"),
+    "month names": written(day="%a, %B %d, %Y"),
+    "short months": written(day="%d-%b-%y"),
+    "midnight": written(day="%d.%m.%Y 12:00 AM"),
+    "zoned": written(day="%Y-%m-%dT02:00:00+02:00"),
+    **{f"marker {m}": written(blank=m) for m in ("NA", "?", "#N/A", "***", "-", "#DIV/0!", "NaN")},
+    "windows": written(end="\r\n"),
+    "old mac": written(end="\r"),
+    "marked": TEXT.encode("utf-8-sig"),
+    "utf-16": written("\t").encode("utf-16"),
+    "code page": TEXT.encode("cp1252"),
+    "titles": "Costs, by town\nExported:,2024-05-01,,\n\n" + TEXT,
+    "units": TEXT.replace("\n", "\n,,EUR,percent\n", 1),
+    "declared": "sep=;\n" + written(";"),
+    "blanks": written(end=",,\n").replace("\n", "\n,,,,,\n\n", 3),
+    "totals": TEXT + "Total,,2002442.75,102\n\nSource: our own accounts\n",
+    "unlabelled totals": TEXT + ",,2002442.75,102\n",
+    "repeated header": TEXT.replace("Malmö", "town,day,cost,share\nMalmö", 1),
+    "gzip": gzip.compress(TEXT.encode()),
+    "parquet": through(CLEAN.write_parquet),
+    "json lines": through(CLEAN.write_ndjson),
+    "excel": workbook(),
+}
+
+
+@pytest.fixture
+def save(tmp_path):
+    def to_file(content, name="table.dat"):
+        (tmp_path / name).write_bytes(content.encode() if isinstance(content, str) else content)
+        return tmp_path / name
+
+    return to_file
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("form", FORMS)
+def test_every_form_reads_as_the_clean_one(save, form):
+    assert_frame_equal(read_table(save(FORMS[form])), CLEAN)
+
+
+def test_frames_of_every_library():
+    frame = CLEAN.to_pandas()
+    mixed = frame.astype({"cost": object, "town": "category", "share": "Int64"})
+    mixed.loc[0, "cost"] = "1,234.5"
+    for data in (frame, mixed, pa.table(CLEAN), CLEAN.lazy(), CLEAN.to_dict(as_series=False)):
+        assert_frame_equal(read_table(data), CLEAN)
+    assert read_table(pd.DataFrame(np.eye(2))).columns == ["0", "1"]
+
+
+def test_what_is_skipped_is_counted(save):
+    notes = Source(save("Title\n" + FORMS["totals"]), Reading()).read().notes
+    assert [note.split(": ")[1] for note in notes] == ["1", "1", "2"]
+
+
+@pytest.mark.parametrize("options", [{}, {"no_header": True}])
+def test_no_header(save, options):
+    table = read_table(save(TEXT.split("\n", 1)[1]), **options)
+    assert_frame_equal(
+        table, CLEAN.rename(dict(zip(CLEAN.columns, ["x1", "x2", "x3", "x4"], strict=True)))
+    )
+
+
+@pytest.mark.parametrize(
+    ("content", "option", "settle", "first"),
+    [
+        ('a,b\n"1,234",1\n"2,500",2\n', "--decimal", {"decimal": ","}, 1.234),
+        ("a;b\n1.234;1\n2.500;2\n", "--decimal", {"decimal": ","}, 1234),
+        (
+            "a,b\n01/02/2024,1\n03/02/2024,2\n",
+            "--dates",
+            {"dates": "mdy"},
+            datetime.datetime(2024, 1, 2),
+        ),
+    ],
+)
+def test_an_ambiguity_names_the_column_and_the_option(save, content, option, settle, first):
+    with pytest.raises(InputError, match=f"Column 'a'.*{option}"):
+        read_table(save(content))
+    assert read_table(save(content), **settle)["a"][0] == first
+
+
+def test_another_column_can_settle_the_decimal_mark(save):
+    assert read_table(save("a;b\n1,234;0,5\n2,500;2\n"))["a"].to_list() == [1.234, 2.5]
+
+
+def test_one_column(save):
+    assert read_table(save("dose\n1,5\n2,25\n3\n"))["dose"].to_list() == [1.5, 2.25, 3]
+    assert read_table(save("town\nNew York\nSan Juan\n"))["town"].to_list() == [
+        "New York",
+        "San Juan",
+    ]
+
+
+def test_a_type_that_shows_late(save):
+    table = read_table(save("a,b,c\n" + "1,,3\n2,,4\n" * 3000 + "2.5,x,A7\n"))
+    assert table.row(-1) == (2.5, "x", "A7")
+
+
+def test_a_stray_word_among_numbers_is_counted(save):
+    with pytest.warns(FoldfitWarning, match="'a' has 1 cells that are not numbers.*'oops'.*row 51"):
+        table = read_table(
+            save("a,b\n" + "".join(f"{n}.5,1\n" for n in range(50)) + "oops,1\n1,1\n")
+        )
+    assert table["a"].null_count() == 1
+
+
+def test_missing_codes_are_guessed_unless_any_is_given(save):
+    path = save("a\n" + "".join(f"{value}\n" for value in [*range(20), -999, -999.0]))
+    with pytest.warns(FoldfitWarning, match="-999 is far outside"):
+        assert read_table(path)["a"].null_count() == 2
+    assert read_table(path, missing=["NA"])["a"].null_count() == 0
+    assert read_table(path, missing=["-999,0", 3])["a"].null_count() == 3
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("", "is empty"),
+        (bytes(range(256)) * 9, "not a table|not text"),
+        (gzip.compress(TEXT.encode())[:-20], "cannot be read"),
+        (FORMS["parquet"][:-20], "cannot be read"),
+        (FORMS["excel"][:-200], "cannot be read"),
+        (TEXT * 1 + "a,b,c,d,e\n" + TEXT, "Line 14 .* has 5 cells"),
+        (TEXT + "Bern,2024-01-01\n" + TEXT, "Line 14 .* has 2 cells"),
+        (TEXT + '"Bern,2024-01-01,1,2\n' + TEXT, "Line 14 .* quote"),
+        (",".join(["1"] * 10_001), "limit is 10,000"),
+        (TEXT + "x" * 200_000 + ",,1,2\n", "100,000 characters"),
+    ],
+    ids=lambda value: value if len(value) < 30 else "content",
+)
+def test_faults_are_named(save, content, message):
+    with pytest.raises(InputError, match=message):
+        read_table(save(content))
+
+
+def test_sheets_by_name(save):
+    assert read_table(save(FORMS["excel"]), sheet="data").height == 12
+    with pytest.raises(InputError, match="no sheet 'Other'. It has 'Cover', 'Data'"):
+        read_table(save(FORMS["excel"]), sheet="Other")
+
+
+@pytest.mark.filterwarnings("ignore::foldfit.FoldfitWarning")
+def test_real_untidy_files(data):
+    for name, expected in json.loads((data / "untidy" / "expected.json").read_text()).items():
+        path, target = data / "untidy" / name, expected["target"]
+        summary = foldfit.fit(path, target, models=["linear"]).summary
+        assert (summary["rows_read"], summary["rows_used"]) == (
+            expected["rows"],
+            expected["usable_rows"],
+        )
+        assert summary["target_mean"] == pytest.approx(expected["target_mean"], rel=1e-12)
+        assert read_table(path, target).width == expected["columns"]
