@@ -15,7 +15,7 @@ from sklearn.model_selection import GridSearchCV, KFold
 from sklearn.neighbors import KNeighborsRegressor
 from sklearnex.neighbors import KNeighborsRegressor as IntelNeighbours
 from threadpoolctl import threadpool_limits
-from timing import race, race_header, wanted
+from timing import close, race, race_header, wanted
 
 from foldfit import KernelRegressor, KNNRegressor, SearchCV
 
@@ -34,9 +34,19 @@ def points(kind, rows, columns):
     return x, np.sin(x[:, 0]) + 0.3 * random.normal(size=rows)
 
 
-def nearly_all_close(ours, theirs):
-    """Peers break ties their own way, and faiss rounds to float32."""
-    return np.mean(np.abs(ours - theirs) < 1e-6) > 0.98
+def where_untied(x, y, queries):
+    """Checks 300 queries against brute force, but for near ties, which peers break their own way.
+
+    foldfit must match on all. A peer need not: intelex misses some neighbours among repeated rows.
+    """
+    distances = np.array([np.linalg.norm(x - query, axis=1) for query in queries[:300]])
+    nearest = np.argpartition(distances, (9, 10), axis=1)[:, :11]
+    last, beyond = np.take_along_axis(distances, nearest[:, 9:], axis=1).T
+    untied = np.flatnonzero(beyond > last * 1.001 + 1e-4)
+    exact = y[nearest[untied, :10]].mean(axis=1)
+    return lambda ours, theirs: (
+        close(ours[untied], exact) and np.isclose(theirs[untied], exact).mean() > 0.8
+    )
 
 
 def neighbours(kind, rows, columns, count, target, only_scikit_learn=False):
@@ -69,7 +79,7 @@ def neighbours(kind, rows, columns, count, target, only_scikit_learn=False):
         lambda: KNNRegressor(10, scale=None).fit(x, y).predict(queries),
         peers,
         target,
-        nearly_all_close,
+        where_untied(x, y, queries),
     )
 
 

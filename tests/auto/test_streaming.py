@@ -97,6 +97,21 @@ def test_searches_stream(table, tmp_path, options):
     assert summary["test"]["rmse"] == pytest.approx(0.305, abs=0.015)
 
 
+def test_complete_numbers_take_one_pass_and_late_columns_are_typed(table, tmp_path, monkeypatch):
+    numbers = table.select("a", "w", "y")
+    late = numbers.with_columns(note=pl.when(pl.int_range(ROWS) > 50_000).then(table["kind"]))
+    for data in (late, numbers):
+        data.write_csv(tmp_path / "t.csv")
+        streamed, whole = (
+            foldfit.fit(d, "y", models=["linear"], memory=SMALL) for d in (tmp_path / "t.csv", data)
+        )
+        assert streamed.summary["coefficients"] == pytest.approx(whole.summary["coefficients"])
+        assert streamed.summary["leaderboard"][0]["cv_rmse"] == pytest.approx(
+            whole.summary["leaderboard"][0]["cv_rmse"], rel=1e-4
+        )
+        monkeypatch.delattr("foldfit.auto.passes.Stream.go", raising=False)
+
+
 def test_a_table_of_few_values_streams(rng, tmp_path):
     x = rng.integers(0, 3, (ROWS, 2))
     data = pl.DataFrame(

@@ -136,10 +136,7 @@ def labelled_rows(
         layout = Layout(draws, times, f"different times in {schema.time!r}")
     y = np.array(typed[schema.target.name].to_numpy()[:, None])
     dataset = Dataset(Rows(schema.matrix(typed), y, weights), schema.slots, layout, draws, places)
-    if not ordered:
-        return dataset
-    dataset = dataset.take(np.argsort(draws, kind="stable"))
-    return replace(dataset, rows=replace(dataset.rows, x=np.ascontiguousarray(dataset.rows.x)))
+    return dataset.take(np.argsort(draws, kind="stable")) if ordered else dataset
 
 
 def read_labelled(table: Table, schema: Schema) -> Dataset:

@@ -32,7 +32,6 @@ class Training:
     schema: Schema
     data: Dataset
     summary: dict[str, Any]  # its first entries, with `notes` and `warnings` so far
-    whole: bool = True  # or whether `data` is only a sample
 
 
 def missing_codes(

@@ -9,6 +9,7 @@ import polars as pl
 from foldfit.auto.options import Options
 from foldfit.auto.schema import BLANK_LEVEL, Column, Schema, as_numbers
 from foldfit.blocks.rows import Floats
+from foldfit.blocks.threads import parallel_map
 from foldfit.errors import InputError, listing
 from foldfit.tables.levels import level_keys, spell_numbers
 from foldfit.tables.numbers import missing_code
@@ -95,13 +96,14 @@ def find_missing_codes(typed: pl.DataFrame) -> tuple[dict[str, list[float]], lis
 
     A code that is plain in one column is missing wherever it lies outside the other values.
     """
-    values = {column.name: column.to_numpy() for column in typed if column.dtype == pl.Float64}
-    found = {code for column in values.values() if (code := missing_code(column)) is not None}
+    numbers = [cells for cells in typed if cells.dtype == pl.Float64]
+    found = {code for code in parallel_map(missing_code, numbers) if code is not None}
     codes: dict[str, list[float]] = {}
     warnings = []
     for code in sorted(found):
         counts = {}
-        for name, column in values.items():
+        for cells in numbers:
+            name, column = cells.name, cells.to_numpy()
             others = column[(column != code) & ~np.isnan(column)]
             margin = np.ptp(others) * (code > 0) if len(others) else 0.0
             if not len(others) or not others.min() <= code <= others.max() + margin:

@@ -7,7 +7,8 @@ from functools import cached_property
 import numpy as np
 import polars as pl
 
-from foldfit.blocks.rows import Floats, Mask
+from foldfit.blocks.rows import Floats, Mask, SeparateColumns
+from foldfit.blocks.threads import spans
 from foldfit.errors import InputError, listing
 from foldfit.tables.levels import level_keys
 from foldfit.tables.table import Table
@@ -130,27 +131,30 @@ class Schema:
         return owner.levels or ["Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun"]
 
     def matrix(self, typed: pl.DataFrame) -> Floats:
-        """From a frame of typed columns under their training names. It is column-major."""
-        out = np.empty((len(self.owners), typed.height))
+        """From a frame of typed columns under their training names."""
         values = {
             column.name: as_numbers(typed[column.name], column.missing_codes)
             for column in self.columns
             if column.kind != "category"
         }
-        for slot, (column, part) in enumerate(self._number_slots()):
+        slots = []
+        for column, part in self._number_slots():
             value = values[column.name]
             if part.startswith("season"):
                 value = (np.sin if part.endswith("sin") else np.cos)(value * (2 * np.pi / 365.2425))
-            out[slot] = np.round(value % 1 * 24, 6) if part == "hour" else value
-        for slot, (column, _) in enumerate(self._code_slots(), len(self.slots.numbers)):
+            slots.append(np.round(value % 1 * 24, 6) if part == "hour" else value)
+        for column, _ in self._code_slots():
             if column.kind == "category":
-                out[slot] = column.codes(typed[column.name])
+                slots.append(column.codes(typed[column.name]))
             elif column.kind == "date":  # 1970 began on a Thursday
-                out[slot] = np.nan_to_num((np.floor(values[column.name]) + 3) % 7, nan=-1)
+                slots.append(np.nan_to_num((np.floor(values[column.name]) + 3) % 7, nan=-1))
             else:
                 place = np.searchsorted(column.recurring[:-1], values[column.name])
-                out[slot] = np.where(column.recurring[place] == values[column.name], place, -1)
-        return out.T
+                slots.append(np.where(column.recurring[place] == values[column.name], place, -1))
+        out = np.empty((typed.height, len(slots)))
+        for span in spans(len(out), max(2**16 // len(slots), 256)):  # transposed within the cache
+            out[span] = SeparateColumns(slots)[span]
+        return out
 
     def typed(self, table: Table) -> pl.DataFrame:
         """The predictors of a new table, matched by name."""

@@ -115,7 +115,7 @@ def study(
         raise InputError(f"A study of --{parameter} needs a column of numbers.")
     if split is not None and options.folds:
         raise InputError("Give --split or --folds, not both.")
-    shares = np.array([0.8, 0.2]) if split is None else parse_split(split)
+    shares = training.TEST_SHARES if split is None else parse_split(split)
     parts = layout.parts(shares, training.OUTER_DRAW)
     known, test = data.take(parts < parts.max()), data.take(parts == parts.max())
     splits: Splits

@@ -20,7 +20,7 @@ from foldfit.errors import InputError
 from foldfit.selection.conformal import Intervals
 from foldfit.selection.metrics import Errors
 
-OUTER_DRAW, TEST_SHARE = 1, 0.2
+OUTER_DRAW, TEST_SHARES = 1, np.array([0.8, 0.2])
 _NESTED_BELOW, _FEWEST_TEST_GROUPS = 2000, 20
 MOST_TEST_ROWS, _SHOWN_ROWS = 100_000, 2000
 
@@ -71,7 +71,7 @@ def _nested(training: Training, options: Options) -> tuple[Tested, Contest, Blen
 def _held_out(training: Training, options: Options) -> tuple[Tested, Contest, Blend]:
     data = train = training.data
     if options.test is None:
-        split = data.layout.hold_out(TEST_SHARE, OUTER_DRAW)
+        split = data.layout.hold_out(TEST_SHARES, OUTER_DRAW)
         train, test = data.take(split.train), data.take(split.test[:MOST_TEST_ROWS])
     else:
         test = read_test_file(training, options)
@@ -90,7 +90,9 @@ def _held_out(training: Training, options: Options) -> tuple[Tested, Contest, Bl
 def train(training: Training, options: Options) -> Fitted:
     data = training.data
     check_splittable(data, options)
-    few_groups = data.layout.times is None and data.layout.units * TEST_SHARE < _FEWEST_TEST_GROUPS
+    few_groups = (
+        data.layout.times is None and data.layout.units * TEST_SHARES[1] < _FEWEST_TEST_GROUPS
+    )
     nested = options.test is None and (len(data.without_copies) < _NESTED_BELOW or few_groups)
     tested, held, blend = (_nested if nested else _held_out)(training, options)
     return conclude(training, options, tested, held, blend, blend)

@@ -29,6 +29,14 @@ class Rows:
 
     def take(self, index: Indices | Mask | slice) -> Self:
         weights = None if self.weights is None else self.weights[index]
+        if (
+            isinstance(index, np.ndarray)
+            and index.dtype != bool
+            and isinstance(self.x, np.ndarray)
+            and self.x.flags.c_contiguous
+        ):
+            # Several times faster than indexing, for short rows.
+            return type(self)(self.x.take(index, axis=0), self.y.take(index, axis=0), weights)
         return type(self)(self.x[index], self.y[index], weights)
 
     @property

@@ -65,8 +65,9 @@ class Budget:
     def piece(self) -> int:
         return min(max(self.spare // (8 * thread_count()), 2**18), 2**26)
 
-    def sample_cells(self, *, automatic: bool) -> int:
-        return self.spare // 200 if automatic else min(self.spare // 400, 2 * 10**6)
+    @property
+    def sample_cells(self) -> int:
+        return self.spare // 200
 
 
 def _on_worker(
@@ -102,7 +103,7 @@ class Workers:
     def _on_threads(
         self, work: Callable[[int, Any], Result], pieces: Sequence[Piece]
     ) -> Iterator[Result]:
-        step = 2 * thread_count()
+        step = 4 * thread_count()
         for first in range(0, len(pieces), step):
             numbers = range(first, min(first + step, len(pieces)))
             yield from parallel_map(lambda number: work(number, pieces[number].load()), numbers)

@@ -66,31 +66,42 @@ class _Trial:
 
         queries = np.ascontiguousarray(self.tested.x, np.float64)
 
-        def objective(logs: Floats) -> tuple[float, Floats]:
-            smoother = Smoother(self.rows, np.exp(logs) * self.spread, points=self.points)
+        # In inverse bandwidths, a useless column drops out in a few steps; in logs it would crawl.
+        def objective(narrowing: Floats) -> tuple[float, Floats]:
+            tried = widths / narrowing
+            smoother = Smoother(self.rows, tried * self.spread, points=self.points)
             average, slopes = smoother.average_with_gradient(queries, self.left)
             pull = (average - self.tested.y) * self.shares[:, None]
             error = float((pull * (average - self.tested.y)).sum()) + 1e-20
-            use = 1 / (1 + np.exp(logs))
-            gradient = 2 * np.einsum("qct,qt->c", slopes, pull) / error - sparsity * use * (1 - use)
-            return np.log(error) + sparsity * use.sum(), gradient
+            use = 1 / (1 + tried)
+            by_log = 2 * np.einsum("qct,qt->c", slopes, pull) / error - sparsity * use * (1 - use)
+            return np.log(error) + sparsity * use.sum(), -by_log / narrowing
 
-        bounds = [(np.log(_NARROWEST), np.log(_WIDEST))] * len(widths)
-        options = {"maxfun": 60, "ftol": 1e-7, "gtol": 1e-5}
-        found = minimize(objective, np.log(widths), jac=True, bounds=bounds, options=options)
-        return float(found.fun), np.exp(found.x)
+        bounds = np.column_stack([widths / _WIDEST, widths / _NARROWEST])
+        options = {"maxfun": 60, "ftol": 2e-7, "gtol": 3e-5}
+        found = minimize(objective, np.ones(len(widths)), jac=True, bounds=bounds, options=options)
+        return float(found.fun), widths / found.x
 
     def gaussian_widths(self, sparsity: float = 0.0) -> Floats:
         columns = len(self.spread)
-        starts = [np.minimum(self.whole_range(1.8)[1], columns**0.5)]
-        alone = [self.alone(column).whole_range(2.5) for column in range(columns)]
+        error, widths = self.whole_range(2.0)
+        starts = [(error, np.minimum(widths, columns**0.5))]
+        alone = [self.alone(column).whole_range(3.0) for column in range(columns)]
         useful = np.array([error < 0.95 for error, _ in alone])
         if useful.any():
             widths = np.concatenate([width for _, width in alone]) * useful.sum() ** 0.5
-            starts.append(np.where(useful, np.minimum(widths, 3.0), 3.0))
-        return min((self.descend(start, sparsity) for start in starts), key=lambda found: found[0])[
-            1
-        ]
+            widths = np.where(useful, np.minimum(widths, 3.0), 3.0)
+            starts.append((self.errors(widths, np.ones(1), "gaussian", 0)[0], widths))
+        (_, better), *others = sorted(starts, key=lambda start: start[0])
+        found = [self.descend(better, sparsity)]
+        # The other start lies in the same valley if it began on the way down to that bottom.
+        for error, widths in others:
+            midway = self.errors(
+                np.sqrt(widths * np.minimum(found[0][1], 3.0)), np.ones(1), "gaussian", 0
+            )
+            if midway[0] > error or error > 0.5:
+                found.append(self.descend(widths, sparsity))
+        return min(found, key=lambda end: end[0])[1]
 
     def polish(self, error: float, widths: Floats, kernel: Kernel, degree: int) -> Floats:
         """A pattern search, one column at a time, which needs no derivative."""

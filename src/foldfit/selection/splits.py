@@ -34,6 +34,11 @@ def shuffled_folds(rows: int, folds: int) -> Folds:
     return Folds(labels, folds)
 
 
+def even_cuts(shares: Floats) -> Hashes:
+    """For many keys: cuts under which a row's part depends on no other row."""
+    return (np.cumsum(shares)[:-1] / shares.sum() * 2.0**64).astype(np.uint64)
+
+
 @dataclass(frozen=True)
 class Layout:
     """What ties rows together: equal keys, or their place in time."""
@@ -49,7 +54,8 @@ class Layout:
 
     @cached_property
     def units(self) -> int:
-        return len(np.unique(self.keys if self.times is None else self.times))
+        ordered = np.sort(self.keys if self.times is None else self.times)
+        return int(np.count_nonzero(ordered[1:] != ordered[:-1])) + bool(len(ordered))
 
     def _order(self, draw: int) -> Any:
         return mix(self.keys ^ salts(1, draw)) if self.times is None else self.times
@@ -63,14 +69,18 @@ class Layout:
         _check_folds(len(shares), len(sizes), self.unit)
         ends = np.cumsum(shares)[:-1] / shares.sum()
         if self.times is None and len(sizes) >= 10_000 and ends[0] > 0.005:
-            return (ends * 2.0**64).astype(np.uint64)  # then a row's part depends on it alone
+            return even_cuts(shares)
         places = np.searchsorted((np.cumsum(sizes) - sizes / 2) / sizes.sum(), ends)
         steps = np.arange(1, len(shares))
         places = np.maximum.accumulate(np.clip(places - steps, 0, len(sizes) - len(shares)))
         return values[places + steps]
 
     def labels(self, cuts: Any, draw: int) -> Indices:
-        return np.searchsorted(cuts, self._order(draw), side="right")
+        order = self._order(draw)
+        if len(cuts) > 20:
+            return np.searchsorted(cuts, order, side="right")
+        # A few comparisons beat a binary search's wrong guesses.
+        return sum((order >= cut for cut in cuts), np.zeros(len(order), np.uint8)).astype(np.intp)
 
     def parts(self, shares: Floats, draw: int) -> Indices:
         return self.labels(self.cuts(shares, draw), draw)
@@ -83,8 +93,8 @@ class Layout:
         _check_folds(count, self.units - 1, "later times")
         return np.concatenate([[count], np.ones(count)])
 
-    def hold_out(self, share: float, draw: int) -> Split:
-        tested = self.parts(np.array([1 - share, share]), draw) == 1
+    def hold_out(self, shares: Floats, draw: int) -> Split:
+        tested = self.parts(shares, draw) == 1
         return Split(np.flatnonzero(~tested), np.flatnonzero(tested))
 
     def folds(self, count: int, draw: int) -> Splits:

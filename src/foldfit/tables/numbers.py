@@ -1,11 +1,10 @@
 """Numbers as people write them: 1.234,50 €, (1,200), 12%, 1 000."""
 
 import re
+from typing import Any
 
 import numpy as np
 import polars as pl
-
-from foldfit.blocks.rows import Floats
 
 _CURRENCY = r"(?:[A-Z]{1,2}\$|\p{Sc}|(?:USD|EUR|GBP|CHF|JPY|CAD|AUD|INR|kr\.?|zł))"
 _EXPONENT = r"([eE][-+]?\d+)?$"
@@ -44,13 +43,15 @@ def parse(cells: pl.Series, mark: str) -> pl.Series:
     return numbers.set(~cells.str.contains(_GRAMMARS[mark]).fill_null(False), None)
 
 
-def missing_code(values: Floats) -> float | None:
+def missing_code(cells: pl.Series) -> float | None:
     """A repeated code such as -999 that lies far outside the other values, if there is one."""
-    if len(values) < 8:
+    if cells.count() < 8:
         return None
-    for code in (np.fmin.reduce(values), np.fmax.reduce(values)):
-        if not _CODE.fullmatch(f"{code:.12g}") or np.count_nonzero(values == code) < 2:
+    ends: Any = cells.to_frame("cell").select(low=pl.min("cell"), high=pl.max("cell")).row(0)
+    for code in ends:
+        if not _CODE.fullmatch(f"{code:.12g}") or (cells == code).sum() < 2:
             continue
+        values = cells.to_numpy()
         others = values[(values != code) & ~np.isnan(values)]
         if len(np.unique(others[:10_000])) < 3:
             continue

@@ -83,10 +83,24 @@ def _read_frame(reading: Reading, data: Any) -> Table:
 
 def _read_rows(path: Path, name: str, reading: Reading, start: int, count: int) -> Table:
     try:
-        cells = pl.scan_parquet(path, glob=False).slice(start, count).collect()
+        cells = pl.scan_parquet(path, glob=False).slice(start, count).collect().rechunk()
     except files.READ_FAULTS as error:
         raise files.unreadable(name, error) from None
     return Table(as_polars(cells), name, reading)
+
+
+def _aligned_rows(path: Path, name: str, most: int) -> int:
+    """Rows for a piece that splits few row groups. Polars reads each group as one chunk."""
+    try:
+        first = (
+            pl.scan_parquet(path, glob=False).select(pl.first()).head(max(most, 2**21)).collect()
+        )
+    except files.READ_FAULTS as error:
+        raise files.unreadable(name, error) from None
+    group = first[:, 0].chunk_lengths()[0]
+    if group > most:
+        return -(-group // -(-group // most))
+    return group * max(min(most, 2**17) // group, 1)
 
 
 def _count_lines(path: Path, stop: int) -> int:
@@ -180,7 +194,7 @@ class Source:
         if whole <= size or kind == "excel":
             return [Piece(partial(files.read_file, path, name, reading, self.as_text), whole)]
         if kind == "parquet":
-            step = 2 ** max((rows * size // whole).bit_length() - 1, 8)  # as row groups often are
+            step = _aligned_rows(path, name, max(rows * size // whole, 256))
             return [
                 Piece(
                     partial(_read_rows, path, name, reading, start, step),

@@ -29,8 +29,10 @@ def _distinct(cells: pl.Series, convert: Callable[[pl.Series], pl.Series]) -> pl
     """`convert(cells)`, working on each different cell once if they repeat."""
     if len(cells) < 5000 or cells.head(5000).n_unique() > 4500:
         return convert(cells)
-    different = cells.drop_nulls().unique()
+    different = cells.to_frame().lazy().unique().collect(engine="streaming")[:, 0].drop_nulls()
     converted = convert(different)
+    if converted.equals(different, check_dtypes=True):
+        return cells
     return cells.replace_strict(different, converted, default=None, return_dtype=converted.dtype)
 
 

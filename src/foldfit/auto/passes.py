@@ -1,0 +1,172 @@
+"""A pass over the pieces of a large table, which answers any number of requests at once."""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from foldfit.auto.dataset import content_hashes, labelled_rows, position_hashes
+from foldfit.auto.families.filling import FormulaTerms
+from foldfit.auto.families.members import Local, Member
+from foldfit.auto.families.validation import INNER_DRAW
+from foldfit.auto.roles import Roles
+from foldfit.auto.schema import Schema
+from foldfit.auto.stored_rows import Cells, StoredRows
+from foldfit.auto.training import OUTER_DRAW
+from foldfit.bases import PlainTerms, Terms
+from foldfit.blocks.copies import Hashes
+from foldfit.blocks.rows import Folds, Indices, Rows
+from foldfit.blocks.workers import Piece, Workers
+from foldfit.linear.summary import Summary, summarise
+from foldfit.tables.levels import spell_numbers
+from foldfit.tables.sources import check_same_columns
+from foldfit.tables.table import Table
+
+Answer = list[Any]  # a summary for each part of the rows (None if it is empty), or stored rows
+
+
+@dataclass(frozen=True)
+class Reader:
+    """Types and hashes every piece alike, as the table's first rows suggested."""
+
+    roles: Roles
+    first_source: str
+    settled: dict[str, str]
+    codes: dict[str, list[float]]
+    identity: list[str]
+    seed: int
+    starts: list[int] | None = None  # each piece's first row, if rows are hashed by position
+
+    def typed(self, table: Table) -> pl.DataFrame:
+        check_same_columns(table, self.roles.names, self.first_source)
+        table.settled |= self.settled
+        return self.roles.read(table)
+
+    def draws(self, number: int, typed: pl.DataFrame) -> Hashes:
+        if self.starts is None:
+            return content_hashes(typed, self.identity, self.seed)
+        return position_hashes(self.starts[number], typed.height, self.seed)
+
+
+def as_schema(typed: pl.DataFrame, schema: Schema) -> pl.DataFrame:
+    """With text for any numbers that turned out to be labels."""
+    labels = [typed[column.name] for column in schema.columns if column.levels]
+    return typed.with_columns(spell_numbers(cells) for cells in labels if cells.dtype != pl.String)
+
+
+@dataclass(frozen=True)
+class Sums:
+    """A request to summarise some terms."""
+
+    terms: Terms
+    member: Member | None  # whose last part the terms are for, if it has other parts or a link
+    over: str  # "all" rows at once, each of the training "folds", or "folds and test"
+    factored: bool = False
+
+    def of(self, rows: Rows, folds: list[Indices], test: Indices) -> Answer:
+        rows = self.member.left_for_last(rows) if self.member else rows
+        terms = self.terms
+        if isinstance(terms, FormulaTerms) and isinstance(terms.basis, PlainTerms):
+            rows, terms = replace(rows, x=terms.expand(rows.x)), PlainTerms(terms.count)
+        if self.over == "all":
+            return [summarise(rows, terms, factored=self.factored)]
+        return [
+            summarise(rows, terms, part, factored=self.factored) if len(part) else None
+            for part in (folds if self.over == "folds" else [*folds, test])
+        ]
+
+    @staticmethod
+    def merge(earlier: Answer, later: Answer) -> Answer:
+        pairs = zip(earlier, later, strict=True)
+        return (
+            [a.merge(b) if a and b else a or b for a, b in pairs]
+            if earlier and later
+            else earlier or later
+        )
+
+
+@dataclass(frozen=True)
+class Writing:
+    """A request to store the rows that a local member predicts from."""
+
+    member: Member
+    cells: Cells
+    folder: Path
+    over: str  # "all" or "folds"
+
+    def of(self, rows: Rows, folds: list[Indices], test: Indices) -> Answer:
+        if self.over == "folds":
+            rows = rows.take(np.sort(np.concatenate(folds)))
+        local = self.member.parts[-1]
+        assert isinstance(local, Local)
+        if not len(rows):
+            return []
+        placed = replace(self.member.left_for_last(rows), x=local.space.place(rows.x))
+        return [StoredRows.write(placed, self.cells, self.folder)]
+
+    @staticmethod
+    def merge(earlier: Answer, later: Answer) -> Answer:
+        return earlier + later
+
+
+@dataclass(frozen=True)
+class Pass:
+    """What each piece is asked for. It travels to the workers, so it holds no rows."""
+
+    reader: Reader
+    schema: Schema
+    test_cuts: Any
+    fold_cuts: Any
+    requests: list[Sums | Writing]
+
+    def answer(self, typed: pl.DataFrame, draws: Hashes) -> list[Answer]:
+        typed = as_schema(typed, self.schema)
+        data = labelled_rows(typed, self.schema, draws, self.reader.seed, ordered=False)
+        if not len(data):
+            return [[] for _ in self.requests]
+        count = len(self.fold_cuts) + 1
+        labels = data.layout.labels(self.fold_cuts, INNER_DRAW)
+        labels[data.layout.labels(self.test_cuts, OUTER_DRAW) > 0] = count
+        *folds, test = Folds(labels, count + 1).tests
+        return [request.of(data.rows, folds, test) for request in self.requests]
+
+    def __call__(self, number: int, table: Table) -> tuple[int, list[Answer]]:
+        typed = self.reader.typed(table)
+        return len(table), self.answer(typed, self.reader.draws(number, typed))
+
+
+class Stream:
+    """Collects requests, and answers them by ticket."""
+
+    def __init__(self, run: Pass, pieces: list[Piece], workers: Workers) -> None:
+        self.run, self.pieces, self.workers = run, pieces, workers
+        self.answers: list[Answer] = []
+
+    def ask(self, request: Sums | Writing) -> int:
+        self.run.requests.append(request)
+        return len(self.run.requests) - 1
+
+    def _answer(self, run: Pass) -> list[Answer]:
+        answers: list[Answer] = [[] for _ in run.requests]
+        for _, results in self.workers.map("Fitting", run, self.pieces, lambda result: result[0]):
+            answers = [
+                ask.merge(*pair) for ask, *pair in zip(run.requests, answers, results, strict=True)
+            ]
+        return answers
+
+    def go(self) -> None:
+        self.answers = self._answer(self.run)
+
+    def summaries(self, ticket: int) -> list[Summary]:
+        return [summary for summary in self.answers[ticket] if summary]
+
+    def factored(self, ticket: int) -> list[Summary]:
+        """As factors, from a further pass if the sample gave no sign that they were needed."""
+        request = self.run.requests[ticket]
+        assert isinstance(request, Sums)
+        if not request.factored:
+            request = self.run.requests[ticket] = replace(request, factored=True)
+            self.answers[ticket] = self._answer(replace(self.run, requests=[request]))[0]
+        return self.summaries(ticket)
