@@ -101,7 +101,8 @@ def later_flights():
     boosted = measure(real_tables.histogram_boosting, by_month(numeric), "arr_delay")[0]
     copied = measure(lambda *_: lambda test: test["dep_delay"], by_month(frame), "arr_delay")[0]
     print(
-        f"Flights in November and December: RMSE {found:.2f}; histogram boosting {boosted:.2f}; copying `dep_delay` {copied:.2f}."
+        f"Flights in November and December: RMSE {found:.2f}; histogram boosting {boosted:.2f}; "
+        f"copying `dep_delay` {copied:.2f}."
     )
 
 

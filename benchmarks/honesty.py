@@ -26,7 +26,7 @@ ROUNDS = {50: 150, 500: 60, 5000: 30}
 
 
 def trial(rows, truth, noise, r_squared, seed):
-    """The reported RMSE over the true one, from 10,000 new rows, and whether its interval covers."""
+    """The reported RMSE over the true one, on 10,000 new rows, and if its interval covers."""
     warnings.simplefilter("ignore")
     random = np.random.default_rng([seed, rows, *(truth + noise).encode()])
     x = random.uniform(-2, 2, (rows + 10_000, 3))

@@ -92,7 +92,8 @@ def report(folder):
     start = time.perf_counter()
     model.report(path := folder / "report.html")
     print(
-        f"\nA report on 300,000 rows: {seconds(time.perf_counter() - start)}, {path.stat().st_size / 1e6:.2f} MB."
+        f"\nA report on 300,000 rows: {seconds(time.perf_counter() - start)}, "
+        f"{path.stat().st_size / 1e6:.2f} MB."
     )
 
 

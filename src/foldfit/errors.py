@@ -1,6 +1,7 @@
 """What foldfit raises and warns with."""
 
 import difflib
+import sys
 import warnings
 from collections.abc import Iterable
 from numbers import Integral, Real
@@ -15,7 +16,11 @@ class FoldfitWarning(UserWarning):
 
 
 def warn(message: str) -> None:
-    warnings.warn(message, FoldfitWarning, stacklevel=3)
+    """Warn at the caller's own line, however deep inside foldfit this is."""
+    frame, depth = sys._getframe(), 1
+    while frame.f_back and frame.f_globals.get("__name__", "").startswith("foldfit."):
+        frame, depth = frame.f_back, depth + 1
+    warnings.warn(message, FoldfitWarning, stacklevel=depth)
 
 
 def listing(names: Iterable[object], most: int = 6) -> str:

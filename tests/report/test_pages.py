@@ -37,7 +37,8 @@ def test_the_page_is_self_contained_and_names_stay_text(page):
 def test_it_opens_in_a_browser(page, tmp_path):
     if not (browser := shutil.which("chromium") or shutil.which("chromium-browser")):
         pytest.skip("Chromium is not installed")
-    flags = "headless disable-gpu disable-quic no-first-run disable-background-networking disable-component-update disable-sync dump-dom"
+    flags = "headless dump-dom no-first-run disable-gpu disable-quic disable-sync"
+    flags += " disable-background-networking disable-component-update"
     flags += " no-sandbox" * (hasattr(os, "geteuid") and os.geteuid() == 0)
     command = [
         browser,

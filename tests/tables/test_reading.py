@@ -213,7 +213,7 @@ def test_faults_are_named(save, content, message):
 
 def test_sheets_by_name(save):
     assert read_table(save(FORMS["excel"]), sheet="data").height == 12
-    with pytest.raises(InputError, match="no sheet 'Other'. It has 'Cover', 'Data'"):
+    with pytest.raises(InputError, match=r"no sheet 'Other'\. It has 'Cover', 'Data'"):
         read_table(save(FORMS["excel"]), sheet="Other")
 
 

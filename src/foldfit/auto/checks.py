@@ -33,8 +33,8 @@ def known_afterwards(typed: pl.DataFrame, schema: Schema) -> Iterator[str]:
     # Where most columns go blank together, whole rows were lost, which gives nothing away.
     if alike and 2 * len(alike) <= len(schema.columns):
         yield (
-            f"Column {listing(alike)} is blank exactly where the target is, so it may be known only "
-            "afterwards. If it will not be known when you predict, leave it out with --drop."
+            f"Column {listing(alike)} is blank exactly where the target is, so it may be known "
+            "only afterwards. If it will not be known when you predict, leave it out with --drop."
         )
 
 
@@ -88,8 +88,9 @@ def _dependencies(data: Dataset, schema: Schema) -> Iterator[str]:
     fit = solve(*decompose(rows, PlainTerms(len(names)), np.zeros(1), intercept=True), 0.0)
     if fit.redundant.any():
         yield (
-            f"The columns {listing(names[fit.redundant])} are redundant: one is a combination of the "
-            "others. Predictions are unaffected, but their effects cannot be told apart: --drop one."
+            f"The columns {listing(names[fit.redundant])} are redundant: one is a combination of "
+            "the others. Predictions are unaffected, but their effects cannot be told apart: "
+            "--drop one."
         )
     slopes = np.abs(fit.formula.coefficients[:, 0])
     parts = np.abs(slopes - 1) < 1e-6
@@ -110,9 +111,9 @@ def _capped(y: Floats, name: str) -> Iterator[str]:
         piled = counts[end] >= max(8, len(y) / 100, 4 * counts[near].max(initial=0))
         if len(values) > 20 and piled and values[end] != 0:
             yield (
-                f"The target {name!r} looks capped at {values[end]:.10g}: {counts[end] / len(y):.1%} "
-                "of the rows have exactly that value. The model learns the cap too; remove those rows "
-                "if their true values lie beyond it."
+                f"The target {name!r} looks capped at {values[end]:.10g}: "
+                f"{counts[end] / len(y):.1%} of the rows have exactly that value. The model "
+                "learns the cap too; remove those rows if their true values lie beyond it."
             )
 
 
@@ -148,8 +149,9 @@ def _ignored_structure(data: Dataset, schema: Schema) -> Iterator[str]:
             and abs(steps.sum()) > 0.9 * np.count_nonzero(steps)
         ):
             yield (
-                f"The rows are in the order of {column.name!r}, but the folds mix earlier and later "
-                f"rows. To predict the future, give --time {column.name}: the error may be larger."
+                f"The rows are in the order of {column.name!r}, but the folds mix earlier and "
+                f"later rows. To predict the future, give --time {column.name}: the error may be "
+                "larger."
             )
             return
         if (
@@ -158,8 +160,9 @@ def _ignored_structure(data: Dataset, schema: Schema) -> Iterator[str]:
             and _looks_grouped(column, rows, schema)
         ):
             yield (
-                f"Rows with the same {column.name!r} are much alike, and the folds split them up. If "
-                f"you will predict for new ones, give --group {column.name}: the error may be larger."
+                f"Rows with the same {column.name!r} are much alike, and the folds split them up. "
+                f"If you will predict for new ones, give --group {column.name}: the error may be "
+                "larger."
             )
 
 
@@ -170,8 +173,9 @@ def about_table(data: Dataset, schema: Schema) -> Iterator[str]:
     yield from _ignored_structure(data, schema)
     if copies := len(data) - len(data.without_copies):
         yield (
-            f"{copies:,} rows are copies of others, in the target {schema.target.name!r} and every "
-            "predictor. Copies share a fold, so the error stays honest; remove them if they are accidents."
+            f"{copies:,} rows are copies of others, in the target {schema.target.name!r} and "
+            "every predictor. Copies share a fold, so the error stays honest; remove them if "
+            "they are accidents."
         )
 
 
@@ -191,7 +195,7 @@ def about_test(
     if not exact and (few := dominant_rows(errors**2 * data.rows.all_weights)):
         worst = int(data.places[np.abs(errors).argmax()]) + 1
         yield (
-            f"A few rows carry most of the squared error in {target!r}: {few[0]:,} of {len(errors):,} "
-            f"have {few[1]:.0%} of it, the worst being data row {worst:,}. The RMSE is less certain "
-            "than it looks: check those rows, and go by the MAE too."
+            f"A few rows carry most of the squared error in {target!r}: {few[0]:,} of "
+            f"{len(errors):,} have {few[1]:.0%} of it, the worst being data row {worst:,}. The "
+            "RMSE is less certain than it looks: check those rows, and go by the MAE too."
         )

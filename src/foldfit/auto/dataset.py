@@ -69,6 +69,8 @@ def _as_floats(cells: pl.Series) -> Floats:
     """Numbers that are equal where the cells are."""
     if cells.dtype != pl.String:
         return as_numbers(cells)
+    if not len(cells):
+        return np.empty(0)
     cells = cells.fill_null(BLANK_LEVEL)
     different = cells.unique()
     digests = pl.Series([_digest(key) for key in level_keys(different)], dtype=pl.Float64)

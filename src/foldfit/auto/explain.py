@@ -25,7 +25,8 @@ def importance(blend: Blend, schema: Schema, data: Dataset) -> dict[str, float]:
     """How far predictions move, in the target's units, when a column is taken from another row."""
     x = data.without_copies.rows.x[: int(np.clip(6000 // len(schema.columns), 24, 400))]
     before, others = blend.predict(x), np.roll(x, 1, axis=0)
-    slots, moves = list(_slots(schema).items()), {}
+    slots = list(_slots(schema).items())
+    moves: dict[str, float] = {}
     step = max(2**22 // x.size, 1)
     for first in range(0, len(slots), step):
         batch = np.tile(x, (len(slots[first : first + step]), 1, 1))
@@ -46,7 +47,7 @@ def _probes(column: Column, values: Floats, count: int) -> tuple[Floats, list[An
     known = values[~np.isnan(values)]
     places = np.unique(known)
     if len(places) > count:
-        places = np.linspace(*np.quantile(known, [0.01, 0.99]), count)
+        places = np.linspace(np.quantile(known, 0.01), np.quantile(known, 0.99), count)
     return places, places.tolist()
 
 

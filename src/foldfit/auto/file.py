@@ -124,10 +124,11 @@ def save(fitted: Fitted, path: Path) -> None:
     description, arrays = pack(fitted)
     header = json.dumps({"format": "foldfit", "version": FORMAT_VERSION, "model": description})
     stores, folder = stores_of(fitted), rows_folder(path.resolve())
+    arrays["model.json"] = np.frombuffer(header.encode(), np.uint8)
     with replacing(path) as file:
         for store in stores:
             store.copy_to(folder)
-        np.savez(file, **arrays, **{"model.json": np.frombuffer(header.encode(), np.uint8)})
+        np.savez(file, **arrays)
     StoredRows.remove_others(folder, stores)
 
 
@@ -170,7 +171,8 @@ def load(path: Path) -> Fitted:
         zlib.error,
     ) as error:
         raise InputError(
-            f"{path} is damaged, or is not a foldfit model ({str(error)[:80]}). Fit the model again."
+            f"{path} is damaged, or is not a foldfit model ({str(error)[:80]}). Fit the model "
+            "again."
         ) from None
     for store in stores:
         store.open_in(rows_folder(path.resolve()))

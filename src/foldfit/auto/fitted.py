@@ -7,6 +7,7 @@ import numpy as np
 import polars as pl
 
 from foldfit.auto.dataset import Dataset
+from foldfit.auto.families.filling import Filling
 from foldfit.auto.families.members import Blend
 from foldfit.auto.schema import Schema
 from foldfit.blocks.rows import Floats, Mask
@@ -40,6 +41,12 @@ class Clues:
 
     slots: list[int]
     fills: list[float]
+
+    @staticmethod
+    def choose(schema: Schema, data: Dataset, by_importance: list[str], count: int) -> "Clues":
+        ranked, slots = (schema.slot_of[name] for name in by_importance), schema.slots
+        chosen = [s for s in ranked if s < len(slots.numbers) and s != slots.trend][:count]
+        return Clues(chosen, Filling.learn(data).means[chosen].tolist())
 
     def of(self, x: Floats, predictions: Floats) -> Floats:
         numbers = x[:, self.slots]
@@ -97,7 +104,7 @@ class Surprises:
                     self.examples.get(column.name)
                     or unseen.unique(maintain_order=True).head(3).to_list()
                 )
-        flagged: Mask = flags.any(axis=1)
+        flagged = np.asarray(flags.any(axis=1))
         self.flagged += int(flagged.sum())
         return flagged
 
@@ -119,26 +126,26 @@ class Surprises:
                 and column.blank_share**self.rows < 1e-3
             ):
                 raise InputError(
-                    f"Column {column.name!r} of {source} is blank in every row, and the model needs "
-                    "it. Fill it in, or fit again without it."
+                    f"Column {column.name!r} of {source} is blank in every row, and the model "
+                    "needs it. Fill it in, or fit again without it."
                 )
             if blank and not column.blank_share:
                 warnings.append(
-                    f"Column {column.name!r} is blank in {blank:,} rows, but never was in training. "
-                    "A typical value stands in."
+                    f"Column {column.name!r} is blank in {blank:,} rows, but never was in "
+                    "training. A typical value stands in."
                 )
             if unseen:
                 warnings.append(
                     f"Column {column.name!r} has levels unseen in training in {unseen:,} of "
-                    f"{self.rows:,} rows, such as {listing(self.examples[column.name])}. They count "
-                    "as an average level: check the spelling."
+                    f"{self.rows:,} rows, such as {listing(self.examples[column.name])}. They "
+                    "count as an average level: check the spelling."
                 )
         if self.flagged:
             names = (
                 c.name for c, count in zip(self.schema.columns, self.outside, strict=True) if count
             )
             warnings.append(
-                f"{self.flagged:,} of {self.rows:,} rows are extrapolated: they lie well outside the "
-                f"training range of {listing(names)}. Check the units, and trust them less."
+                f"{self.flagged:,} of {self.rows:,} rows are extrapolated: they lie well outside "
+                f"the training range of {listing(names)}. Check the units, and trust them less."
             )
         return warnings

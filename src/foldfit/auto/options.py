@@ -93,7 +93,8 @@ class Options:
                 raise InputError(f"Give --{first} or --{second}, not both.")
         if not isinstance(target, str | int):
             raise InputError("target must be the name of a column.")
-        return Options(str(target), reading, **values | {"models": _models(values)})
+        values["models"] = _models(values)
+        return Options(str(target), reading, **values)
 
 
 def _models(values: dict[str, Any]) -> tuple[str, ...]:

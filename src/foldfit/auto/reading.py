@@ -60,8 +60,8 @@ def prepare(
     schema, target = decision.schema, decision.schema.target.name
     if len(data.without_copies) < FEWEST_ROWS:
         raise InputError(
-            f"There are too few rows: only {len(data.without_copies)} differ from each other and have "
-            f"a positive weight, and at least {FEWEST_ROWS} are needed."
+            f"There are too few rows: only {len(data.without_copies)} differ from each other and "
+            f"have a positive weight, and at least {FEWEST_ROWS} are needed."
         )
     if data.y.min() == data.y.max():
         raise InputError(f"The target {target!r} is constant, so there is nothing to predict.")

@@ -68,9 +68,14 @@ class Roles:
         kinds: dict[str, str | None] = {
             n: "category" if n in categorical else None for n in predictors
         }
-        for name, kind in ((time, None), (group, "category"), (weights, "number"), (target, None)):
-            if name is not None:
-                kinds[name] = kind
+        for column, kind in (
+            (time, None),
+            (group, "category"),
+            (weights, "number"),
+            (target, None),
+        ):
+            if column is not None:
+                kinds[column] = kind
         return Roles(table.names, target, weights, group, time, kinds, predictors, bool(use))
 
     def read(self, table: Table) -> pl.DataFrame:
@@ -84,7 +89,8 @@ class Roles:
             examples = listing(frame[self.target].drop_nulls().unique(maintain_order=True).head(3))
             raise InputError(
                 f"The target {self.target!r} holds text or dates, such as {examples}. foldfit "
-                "predicts a number: choose a column of numbers, or name missing cells with --missing."
+                "predicts a number: choose a column of numbers, or name missing cells with "
+                "--missing."
             )
         if self.time and kind_of(frame[self.time]) == "category":
             raise InputError(f"The --time column {self.time!r} must hold dates or numbers.")
@@ -110,9 +116,10 @@ def find_missing_codes(typed: pl.DataFrame) -> tuple[dict[str, list[float]], lis
                 codes.setdefault(name, []).append(code)
                 counts[name] = int(np.count_nonzero(column == code))
         warnings.append(
-            f"{code:g} is far outside the other values of {listing(n for n in counts if counts[n])}, "
-            f"so its {sum(counts.values()):,} cells are read as missing. If it is a real value, "
-            "give any --missing, such as --missing=NA, to turn this guess off."
+            f"{code:g} is far outside the other values of "
+            f"{listing(n for n in counts if counts[n])}, so its {sum(counts.values()):,} cells "
+            "are read as missing. If it is a real value, give any --missing, such as "
+            "--missing=NA, to turn this guess off."
         )
     return codes, warnings
 
@@ -156,7 +163,7 @@ def _category(name: str, cells: pl.Series, notes: list[str]) -> Column:
     counts = counts.with_columns(key=level_keys(counts["level"]))
     counts = counts.sort("key", "count", "level", descending=[False, True, False])
     levels = counts.unique("key", keep="first", maintain_order=True)
-    if merged := counts["count"].sum() - levels["count"].sum():
+    if merged := int(counts["count"].sum()) - int(levels["count"].sum()):
         notes.append(f"{name}: cells that differ from a level only in case or spacing: {merged:,}")
     return Column(name, "category", levels=levels["level"].to_list())
 
@@ -184,10 +191,10 @@ def _describe(
             pl.concat([cells, census.levels[name]]) if census and name in census.levels else cells
         )
         column = replace(_category(name, every, notes), blank_share=every.null_count() / len(every))
-        present = cells.drop_nulls()
+        filled = cells.count()
         if len(column.levels) < 2:
-            return column, "constant" if len(present) else "empty"
-        unique = len(column.levels) > 0.7 * (rows if census else len(present)) and len(present) > 10
+            return column, "constant" if filled else "empty"
+        unique = len(column.levels) > 0.7 * (rows if census else filled) and filled > 10
         if not unique and len(column.levels) > MOST_LEVELS:
             raise InputError(
                 f"Column {name!r} has over {MOST_LEVELS:,} levels. Leave it out with --drop."
@@ -237,10 +244,10 @@ def decide(
     for name in roles.predictors:
         cells, kept = typed[name], roles.kept or name == roles.time or len(roles.predictors) == 1
         found[name] = _describe(cells.filter(usable), codes.get(name, []), census, notes, kept=kept)
-        if cells.dtype == pl.Float64 and not census and not usable.all() and not found[name][1]:
-            # Rows without a target leave gaps in a counter.
-            if _describe(cells, codes.get(name, []), None, [], kept=kept)[1] == "row counter":
-                found[name] = found[name][0], "row counter"
+        # Rows without a target leave gaps in a counter.
+        gappy = cells.dtype == pl.Float64 and not census and not usable.all()
+        if gappy and _describe(cells, [], None, [], kept=kept)[1] == "row counter":
+            found[name] = found[name][0], "row counter"
     dropped = {
         n: why for n, (_, why) in found.items() if why and n != roles.time and not roles.kept
     }
@@ -261,13 +268,13 @@ def decide(
     )
     described |= {name: f"dropped: {why}" for name, why in dropped.items()}
     described |= {column.name: column.kind for column in columns}
-    for name, role in (
+    for special, role in (
         (roles.weights, "weights"),
         (roles.group, "group"),
         (roles.target, "target"),
     ):
-        if name is not None:
-            described[name] = role
+        if special is not None:
+            described[special] = role
     warnings = [
         f"Column {name!r} looks like {'an' if why == 'identifier' else 'a'} {why}, so it was left "
         "out. To keep it, name it in --use."

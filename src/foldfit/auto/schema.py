@@ -37,6 +37,8 @@ class Column:
 
     def codes(self, cells: pl.Series) -> Floats:
         """Each cell's place among the levels, or -1."""
+        if not len(cells):
+            return np.empty(0)
         cells = cells.fill_null(BLANK_LEVEL)
         different = cells.unique()
         numbers = pl.Series(np.arange(len(self.levels), dtype=np.float64))

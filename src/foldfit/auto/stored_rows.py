@@ -123,12 +123,12 @@ class StoredRows:
 
     @property
     def _row_bytes(self) -> int:
-        return 8 * (self.lows.shape[1] + 2)
+        return 8 * (int(self.lows.shape[1]) + 2)
 
     def _fault(self, name: str, what: str) -> InputError:
         return InputError(
-            f"The partition file {self.folder.path / name} {what}. The model needs its folder of rows "
-            "beside it, exactly as it was written: restore it, or fit again."
+            f"The partition file {self.folder.path / name} {what}. The model needs its folder of "
+            "rows beside it, exactly as it was written: restore it, or fit again."
         )
 
     def open_in(self, folder: Path) -> None:

@@ -35,8 +35,8 @@ def check_splittable(data: Dataset, options: Options) -> None:
     fewest = 3 + 2 * (data.layout.times is not None)
     if data.layout.units < fewest:
         raise InputError(
-            f"There are only {data.layout.units} {data.layout.unit}. At least {fewest} are needed to "
-            "choose a model on some and test it on others."
+            f"There are only {data.layout.units} {data.layout.unit}. At least {fewest} are needed "
+            "to choose a model on some and test it on others."
         )
 
 
@@ -63,9 +63,8 @@ def _nested(training: Training, options: Options) -> tuple[Tested, Contest, Blen
         results = parallel_map(run, jobs)
     rows = np.concatenate([split.test for split in jobs])
     predictions = np.concatenate([result[0] for result in results])
-    return Tested(data.take(np.sort(rows)), predictions[np.argsort(rows)], "nested"), *results[0][
-        1:
-    ]
+    _, held, blend = results[0]
+    return Tested(data.take(np.sort(rows)), predictions[np.argsort(rows)], "nested"), held, blend
 
 
 def _held_out(training: Training, options: Options) -> tuple[Tested, Contest, Blend]:
@@ -120,15 +119,7 @@ def conclude(
     """Summarise a tested model. `quick` is the same model, or one that is cheaper to probe."""
     schema, data = training.schema, training.data
     importance = explain.importance(quick, schema, data)
-    slots = [schema.slot_of[name] for name in importance]
-    slots = [
-        slot for slot in slots if slot < len(schema.slots.numbers) and slot != schema.slots.trend
-    ]
-    slots = slots[: 1 + min(len(tested.data) // 150, 3)]
-    clues = Clues(
-        slots,
-        [float(np.nanmean([0.0] if np.isnan(v).all() else v)) for v in data.sample.x[:, slots].T],
-    )
+    clues = Clues.choose(schema, data, list(importance), 1 + min(len(tested.data) // 150, 3))
     order = np.argsort(tested.data.draws, kind="stable")
     residuals = (tested.data.y - tested.predictions)[order]
     intervals = Intervals.calibrate(
@@ -137,7 +128,7 @@ def conclude(
 
     test, leaderboard = test_figures(tested), held.leaderboard()
     baseline = contest.mean_member(data).predict(tested.data.rows.x) - tested.data.y
-    summary = training.summary | {
+    summary: dict[str, Any] = training.summary | {
         "leaderboard": leaderboard,
         "chosen": held.chosen,
         "description": explain.describe(blend, leaderboard, schema, named=bool(options.models)),

@@ -33,7 +33,7 @@ class Terms(ABC):
         return 0.0
 
     def penalty(self, spread: Floats) -> Floats:
-        """What each coefficient is multiplied by before it is penalised, given the terms' spread."""
+        """Each coefficient's factor within the penalty, given the terms' spread."""
         return spread
 
     def expand_exactly(self, x: Matrix) -> Doubled:

@@ -90,7 +90,7 @@ class PolynomialTerms(Terms):
     def _products(self, x: Any) -> list[Any]:
         """The terms of columns x rows `x`, in the arithmetic of `x`: float64 or `Doubled`."""
         u = (x - self.centre[:, None]) * self.stretch[:, None]
-        legendre = [1.0, u]
+        legendre: list[Any] = [1.0, u]
         for power in range(2, self.degree + 1):
             a, b = _recurrence(power)
             legendre.append(u * legendre[-1] * a - legendre[-2] * b)
@@ -154,9 +154,9 @@ class PolynomialTerms(Terms):
 
     def readable(self, coefficients: Doubled) -> Floats:
         # Far from zero the shares are huge and cancel, so this needs far more than 16 digits.
-        as_decimal = np.frompyfunc(Decimal, 1, 1)
+        as_decimal: Any = np.frompyfunc(Decimal, 1, 1)
         with decimal.localcontext(_DIGITS):
-            stable = as_decimal(coefficients.high) + as_decimal(coefficients.low)
+            stable: Any = as_decimal(coefficients.high) + as_decimal(coefficients.low)
             plain = np.zeros_like(stable)
             for power, term, share in self._restatement:
                 plain[power] += stable[term] * share

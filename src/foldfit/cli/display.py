@@ -130,7 +130,7 @@ def study(result: dict[str, Any]) -> None:
     curve = result["curve"]
     _heading(f"RMSE of {result['target']} by {result['parameter']}")
     ranked = sorted(point["validation_rmse"] or 0 for point in curve)
-    top = min(ranked[-1], 3 * ranked[len(ranked) // 2]) or 1
+    top = min(ranked[-1], 4 * ranked[0]) or 1
     rows = [
         [
             f"{point['value']:g}",

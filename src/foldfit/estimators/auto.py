@@ -41,7 +41,9 @@ class AutoRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         dates: str | None = None,
         missing: Any = None,
     ) -> None:
-        vars(self).update({name: value for name, value in locals().items() if name != "self"})
+        for name, value in list(locals().items()):
+            if name != "self":
+                setattr(self, name, value)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

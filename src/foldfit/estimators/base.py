@@ -118,7 +118,7 @@ class Regressor(RegressorMixin, BaseEstimator, ABC):  # type: ignore[misc]
         return self._fit(X, y, sample_weight, None)
 
     def _fit(self, X: Any, y: Any, sample_weight: Any, searched: Path | None) -> Self:
-        vars(self).pop("_fitted", None)
+        self.__dict__.pop("_fitted", None)
         self._fit_rows(self._all_rows(X, y, sample_weight), searched)
         return self
 

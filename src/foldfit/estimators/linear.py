@@ -113,7 +113,7 @@ class LinearRegressor(Regressor):
         self._fitted = fit
         self.alpha_ = fit.alpha
         self.n_iter_ = max(len(fit.loss_history), 1)
-        vars(self).pop("loss_history_", None)
+        self.__dict__.pop("loss_history_", None)
         if fit.loss_history:
             self.loss_history_ = np.array(fit.loss_history)
 

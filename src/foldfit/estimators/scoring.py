@@ -15,7 +15,7 @@ from sklearn.utils import _safe_indexing, get_tags
 from sklearn.utils.parallel import Parallel, delayed
 
 from foldfit.blocks.paths import Path, squared_error
-from foldfit.blocks.rows import Floats, Folds, Indices, Rows, Split, Splits, dense, tested_rows
+from foldfit.blocks.rows import Floats, Folds, Indices, Rows, Split, Splits, tested_rows
 from foldfit.errors import InputError
 from foldfit.estimators.base import Offer, Regressor, check_weights, weighted
 from foldfit.selection.metrics import FROM_SQUARES, total_squares
@@ -221,9 +221,7 @@ class Scoring:
             fewest = len(rows) - int(np.bincount(self.splits.labels).max())
         else:
             fewest = min(len(split.train) for split in self.splits)
-        if not isinstance(rows.x, np.ndarray) and not hasattr(rows.x, "nnz"):
-            rows = Rows(dense(rows.x), rows.y, rows.weights)
-        found = {}
+        found: dict[int, tuple[Floats, Path]] = {}
         for offer in estimator._offers(rows, settings, fewest) if fewest else []:
             scores = self._along(offer, rows)
             found |= {n: (scores[place], offer.path) for n, place in offer.places.items()}
@@ -243,7 +241,7 @@ class Scoring:
                 last._matrix(head.transform(self._take(self.X, split.test)), reset=False),
                 train.x,
             ]
-            outcome = {}
+            outcome: dict[int, list[Floats]] = {}
             for offer in last._offers(train, settings, len(train)):
                 results = [offer.path.predict(train, x) for x in inputs[: self.parts]]
                 if not self.pooled:

@@ -204,7 +204,7 @@ class SearchCV(MetaEstimatorMixin, BaseEstimator):  # type: ignore[misc]
         self.cv_results_ = _tabulate(candidates, np.array(scores), times, metrics, scoring.pooled)
         self.n_splits_ = len(scoring.splits)
         self.multimetric_ = isinstance(self.scoring, list | tuple | set | dict)
-        self.scorer_ = scoring.scorers if self.multimetric_ else scoring.scorers["score"]
+        self.scorer_: Any = scoring.scorers if self.multimetric_ else scoring.scorers["score"]
         if callable(self.refit):
             self.best_index_ = int(self.refit(self.cv_results_))
         elif chooser:
@@ -266,7 +266,7 @@ class SearchCV(MetaEstimatorMixin, BaseEstimator):  # type: ignore[misc]
     def score(self, X: Any, y: Any = None, **params: Any) -> float:
         """The best estimator's score under `scoring`, as in `GridSearchCV`."""
         best = self._best
-        scorer = self.scorer_[self.refit] if self.multimetric_ else self.scorer_
+        scorer: Any = self.scorer_[self.refit] if self.multimetric_ else self.scorer_
         return float(scorer(best, X, y, **params))
 
     @property
@@ -303,9 +303,8 @@ def _tabulate(
     for name in sorted({name for settings in candidates for name in settings}):
         given = {n: settings[name] for n, settings in enumerate(candidates) if name in settings}
         numbers = all(isinstance(value, Real) for value in given.values())
-        column = np.ma.masked_all(
-            len(candidates), np.array([*given.values()]).dtype if numbers else object
-        )
+        kind = np.array([*given.values()]).dtype if numbers else object
+        column = np.ma.array(np.empty(len(candidates), kind), mask=True)
         for number, value in given.items():
             column[number] = value
         results[f"param_{name}"] = column

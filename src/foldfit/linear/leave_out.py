@@ -11,7 +11,7 @@ import numpy as np
 from foldfit.bases import Terms
 from foldfit.blocks.copies import copy_groups
 from foldfit.blocks.paths import squared_error
-from foldfit.blocks.rows import Floats, Indices, Rows, check_finite, dense, is_sparse
+from foldfit.blocks.rows import Floats, Indices, Rows, check_finite, dense, is_sparse, totals
 from foldfit.blocks.threads import parallel_map, spans
 from foldfit.errors import InputError
 from foldfit.linear.direct import decompose
@@ -89,7 +89,7 @@ def merge_copies(rows: Rows, groups: Indices) -> Rows:
     if len(firsts) == len(rows):
         return rows
     firsts[groups] = np.arange(len(rows))
-    return Rows(rows.x[firsts], rows.y[firsts], np.bincount(groups, rows.all_weights))
+    return Rows(rows.x[firsts], rows.y[firsts], totals(groups, rows.all_weights))
 
 
 def penalty_range(values: Floats) -> Floats:

@@ -1,6 +1,6 @@
 """The mergeable summary of a block of rows, from which least squares is solved."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
 
@@ -109,7 +109,7 @@ def all_but_each(summaries: list[Summary]) -> Iterator[Summary]:
 
 
 def _compact(factor: Floats) -> Floats:
-    return np.linalg.qr(factor, mode="r") if factor.shape[0] > factor.shape[1] else factor
+    return np.asarray(np.linalg.qr(factor, mode="r")) if len(factor) > factor.shape[1] else factor
 
 
 def block_rows(terms: int) -> int:
@@ -117,7 +117,7 @@ def block_rows(terms: int) -> int:
     return min(max(2**18 // (terms + 1), 256), 16384)
 
 
-def blocks(part: slice | Indices, size: int) -> list[slice] | list[Indices]:
+def blocks(part: slice | Indices, size: int) -> Sequence[slice | Indices]:
     """Cut a range of rows, or a list of them, into pieces of at most `size`."""
     if isinstance(part, slice):
         pieces = spans(part.stop - part.start, size)

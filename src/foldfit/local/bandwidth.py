@@ -147,8 +147,8 @@ def choose_bandwidths(rows: Rows, kernel: Kernel, degree: int) -> Floats:
         widths = trial.gaussian_widths()
         if kernel != "gaussian" or degree:
             found = trial.scan(widths, 0.5, 16, 1.3, kernel, degree)
-            found = min(found, trial.whole_range(1.5, kernel, degree), key=lambda pair: pair[0])
-            widths = trial.polish(*found, kernel, degree)
+            error, widths = min(found, trial.whole_range(1.5, kernel, degree), key=lambda f: f[0])
+            widths = trial.polish(error, widths, kernel, degree)
     spread[columns] *= widths
     return spread
 

@@ -88,7 +88,7 @@ def _vote(
         nearest = np.inf
         for at in range(len(points)):
             count = counts[points[at]] if len(counts) else 1.0
-            count = left.count[query] if points[at] == own else count
+            count = left.rows[query] if points[at] == own else count
             sums[at + 1, 0] = sums[at, 0] + count
             nearest = min(nearest, distances[at] if count else np.inf)
 
@@ -238,7 +238,7 @@ class Neighbourhood:
             if len(left.point):
                 own = point == left.point[query, None]
                 y = np.where(own[:, :, None], left.mean[query, None], y)
-                count = np.where(own, np.maximum(left.count[query, None], 1), count)
+                count = np.where(own, np.maximum(left.rows[query, None], 1), count)
             positions = (points.x[point] - queries[query, None]) * self._stretch
             weights /= weights.sum(axis=1, keepdims=True)
             rows = 1 / (weights**2 / count).sum(axis=1)
@@ -258,7 +258,7 @@ class Neighbourhood:
 
         def consume(lists: Neighbours) -> None:
             owner, at = lists.entries()
-            row, distance = lists.points[at], lists.distances[at]
+            row, distance = lists.points[at].astype(np.intp), lists.distances[at]
             if of_row is not None:
                 taken = np.minimum(sizes[row], k)
                 row = members[ranges(firsts[row], taken)]

@@ -43,7 +43,8 @@ class Neighbours(NamedTuple):
 
 def ranges(starts: Indices, lengths: Indices) -> Indices:
     """The ranges of these starts and lengths, joined."""
-    return np.repeat(starts - (np.cumsum(lengths) - lengths), lengths) + np.arange(lengths.sum())
+    shifts: Indices = np.repeat(starts - (np.cumsum(lengths) - lengths), lengths)
+    return shifts + np.arange(len(shifts))
 
 
 @kernel

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from foldfit.blocks.copies import hash_rows, label_equal
-from foldfit.blocks.rows import Floats, Indices, Rows
+from foldfit.blocks.rows import Floats, Indices, Rows, totals
 
 NONE = np.empty(0)
 _SAMPLE = 4096
@@ -16,7 +16,7 @@ class LeftOut(NamedTuple):
     """For each query that is a training row: its point, and what remains there without it."""
 
     point: Indices
-    count: Floats
+    rows: Floats
     mass: Floats
     mean: Floats  # queries x targets
 
@@ -39,7 +39,7 @@ class Points:
 
     @staticmethod
     def of(rows: Rows, *, always_merge: bool = False) -> "Points":
-        """Merging changes no result, so it is skipped if a sample shows that equal rows are rare."""
+        """Merging changes no result, so it is skipped if a sample has no equal rows."""
         x = np.ascontiguousarray(rows.x, np.float64)
         if not always_merge and len(x) > _SAMPLE:
             sample = x[np.unique(np.random.default_rng(0).integers(len(x), size=_SAMPLE))]
@@ -48,11 +48,11 @@ class Points:
             labels, firsts = label_equal(hash_rows(x))
             if len(firsts) < len(x) and np.array_equal(x[firsts][labels], x):
                 weights = rows.all_weights
-                masses = np.bincount(labels, weights)
+                masses = totals(labels, weights)
                 gaps = (rows.y - rows.y[firsts][labels]) * weights[:, None]
-                shifts = np.column_stack([np.bincount(labels, gap) for gap in gaps.T])
+                shifts = np.column_stack([totals(labels, gap) for gap in gaps.T])
                 means = rows.y[firsts] + shifts / masses[:, None]
-                return Points(x[firsts], means, masses, np.bincount(labels).astype(float), labels)
+                return Points(x[firsts], means, masses, totals(labels), labels)
         masses = NONE if rows.weights is None else rows.weights
         return Points(x, np.ascontiguousarray(rows.y), masses, NONE, None)
 
@@ -67,8 +67,8 @@ class Points:
             return LeftOut(chosen, zeros, zeros, np.zeros((len(chosen), rows.y.shape[1])))
         count, mass = np.ones(len(chosen)), rows.all_weights[chosen]
         if groups is not None:
-            count = np.bincount(groups)[groups[chosen]]
-            mass = np.bincount(groups, rows.all_weights)[groups[chosen]]
+            count = totals(groups)[groups[chosen]]
+            mass = totals(groups, rows.all_weights)[groups[chosen]]
         point = self.of_row[chosen]
         left = self.counts[point] - count
         left_mass = np.maximum(self.masses[point] - mass, 1e-16 * mass)

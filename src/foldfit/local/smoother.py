@@ -1,5 +1,6 @@
 """Kernel regression, local constant or local linear, for many bandwidths at once."""
 
+import math
 from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import Any
@@ -136,7 +137,7 @@ class Smoother:
         if framed:
             queries = frame / np.maximum(excess, 1)
         order = spatial_order(np.clip(frame, -1e15, 1e15).astype(np.float32), 16).astype(np.intp)
-        together = int(np.clip(2048 // np.prod(shape), 4, 32))
+        together = int(np.clip(2048 // math.prod(shape), 4, 32))
 
         def sum_batch(span: slice) -> None:
             chosen = order[span]
@@ -144,7 +145,7 @@ class Smoother:
             nearest, anchors = np.full(len(batch), 1e300), np.zeros(len(batch), np.intp)
             skipped = places[own.point] if len(own.point) else anchors - 1
             if len(own.point):
-                nearest[own.count > 0], anchors[:] = 0.0, skipped
+                nearest[own.rows > 0], anchors[:] = 0.0, skipped
             if self.kernel == "gaussian" or mode == sums.PLANE:
                 trail = new_trail(tree)
                 sums.find_nearest(tree, batch, stretch, skipped, *trail, nearest, anchors)
@@ -172,8 +173,10 @@ class Smoother:
                 totals[:, :, : values.shape[1]] += self._values(own.mass, own.mean).T[:, None]
             consume(chosen, totals, origins, nearest)
 
-        size = min(2**19 // np.prod(shape), max(len(queries) // 8, 2**20 // tree.leaves.size), 4096)
-        parallel_map(sum_batch, spans(len(queries), int(size) + together))
+        size = min(
+            2**19 // math.prod(shape), max(len(queries) // 8, 2**20 // tree.leaves.size), 4096
+        )
+        parallel_map(sum_batch, spans(len(queries), size + together))
 
     def _plane(self, moments: Moments, factor: float) -> Floats:
         usual = np.minimum(self._variance, min(factor / self._unit, 1e100) ** 2)

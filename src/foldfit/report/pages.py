@@ -31,7 +31,7 @@ def _curve(fitted: Fitted) -> dict[str, Any] | None:
     if column.kind == "date":
         cells = (cells * 86_400e6).cast(pl.Int64).cast(pl.Datetime("us"))
     x = fitted.schema.matrix(cells.to_frame())
-    curve = {
+    curve: dict[str, Any] = {
         "column": column.name,
         "kind": column.kind,
         "x": values,
@@ -67,4 +67,5 @@ def study_page(study: dict[str, Any]) -> str:
 def embedded(page: str) -> str:
     """For a notebook: in a frame, so that neither's styles or MathJax reach the other."""
     style = "width:100%;height:720px;border:0;background:white"
-    return f'<iframe sandbox title="foldfit report" style="{style}" srcdoc="{html.escape(page)}"></iframe>'
+    source = html.escape(page)
+    return f'<iframe sandbox title="foldfit report" style="{style}" srcdoc="{source}"></iframe>'

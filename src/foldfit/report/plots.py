@@ -8,10 +8,9 @@ from functools import wraps
 from typing import Any
 
 import matplotlib
-import matplotlib.dates
 import numpy as np
 from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator, NullLocator
+from matplotlib.ticker import LogLocator, MaxNLocator, NullLocator
 
 from foldfit.errors import printable
 
@@ -27,6 +26,7 @@ _STYLE: Any = {
     "axes.edgecolor": GREY,
     "axes.formatter.limits": (-4, 6),
     "axes.formatter.useoffset": False,
+    "date.converter": "concise",
     "legend.frameon": False,
 }
 
@@ -36,10 +36,9 @@ def _plot(draw: Callable[..., None]) -> Callable[..., str]:
     def as_image(*arguments: Any, wide: bool = False) -> str:
         with matplotlib.rc_context(_STYLE), warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Glyph|Attempting to set identical")
-            figure = Figure(figsize=(6.4, 3.8) if wide else (4.2, 3.0))
-            left = 0.12 if wide else 0.19
-            axes = figure.add_axes((left, 0.17, 0.97 - left, 0.79))
-            axes.locator_params(nbins=5)
+            figure = Figure(figsize=(6.4, 3.8) if wide else (4.2, 3.0), layout="tight")
+            axes = figure.subplots()
+            axes.locator_params(nbins=5 if wide else 4)
             draw(axes, *arguments)
             figure.savefig(
                 image := io.BytesIO(),
@@ -73,10 +72,6 @@ def _dots(axes: Any, x: Any, y: Any) -> None:
 def _along(axes: Any, values: Any, kind: str) -> Any:
     if kind != "date":
         return values
-    axes.xaxis_date()
-    axes.xaxis.set_major_formatter(
-        matplotlib.dates.ConciseDateFormatter(axes.xaxis.get_major_locator())
-    )
     return (np.asarray(values) * 86_400).astype("datetime64[s]")
 
 
@@ -88,6 +83,7 @@ def _setting_axis(axes: Any, parameter: str, values: Any) -> Any:
     if len(positive) and positive.max() > 60 * positive.min():
         axes.set_xscale("log")
         axes.xaxis.set_major_formatter("{x:g}")
+        axes.xaxis.set_major_locator(LogLocator(numticks=5))
         axes.xaxis.set_minor_locator(NullLocator())
         return np.where(values > 0, values, positive.min() / 3)
     axes.xaxis.set_major_locator(MaxNLocator(6, integer=bool(np.all(values % 1 == 0))))
@@ -123,7 +119,6 @@ def effect(axes: Any, shape: dict[str, Any], target: str, limits: tuple[float, f
     means = np.array(shape["mean"], float)
     if shape["kind"] == "category":
         order = np.argsort(means)
-        axes.set_position((0.3, 0.17, 0.66, 0.79))
         axes.plot(means[order], range(len(order)), "o", color=BLUE)
         axes.set_yticks(range(len(order)), [_label(shape["values"][n], 13) for n in order])
         axes.grid(axis="y", color="#e5e7eb")
@@ -180,8 +175,10 @@ def study_curves(axes: Any, study: dict[str, Any]) -> None:
             )
     chosen = next(place for place, point in enumerate(curve) if point["fit"] == "chosen")
     axes.axvline(x[chosen], color=BLUE, lw=1, ls="--", label="chosen")
-    validation = np.array([point["validation_rmse"] for point in curve], float)
-    ceiling = 2 * max(np.nanmedian(validation), max(point["train_rmse"] or 0 for point in curve))
-    axes.set(ylabel=f"RMSE of {_label(study['target'])}")
-    axes.set_ylim(0, 1.3 * min(axes.get_ylim()[1], ceiling) or 1)
-    axes.legend(ncols=3, loc="upper center")
+    # Overfitting can run to millions, which would flatten everything else.
+    ceiling = 2.5 * max(point["train_rmse"] or 0 for point in curve)
+    ceiling = max(ceiling, 2.5 * (curve[chosen]["validation_rmse"] or 0))
+    axes.set(
+        ylabel=f"RMSE of {_label(study['target'])}", ylim=(0, min(axes.get_ylim()[1], ceiling) or 1)
+    )
+    axes.legend(ncols=3, loc="lower center", bbox_to_anchor=(0.5, 1))

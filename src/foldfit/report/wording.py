@@ -50,8 +50,10 @@ def r_squared(test: dict[str, Any]) -> str:
 def against_mean(summary: dict[str, Any]) -> str:
     baseline, rmse = summary["baseline_rmse"], summary["test"]["rmse"]
     gain = 1 - rmse / baseline if baseline else 0.0
-    amount = "Over 99% less error than" if gain > 0.99 else f"{gain:.0%} less error than"
-    return f"{amount if gain >= 0.005 else 'No better than'} always guessing the mean (RMSE {figure(baseline)})."
+    if gain < 0.005:
+        return "That is no better than always guessing the mean."
+    amount = "over 99%" if gain > 0.99 else f"{gain:.0%}"
+    return f"That is {amount} less error than always guessing the mean."
 
 
 def column_groups(summary: dict[str, Any]) -> dict[str, list[str]]:

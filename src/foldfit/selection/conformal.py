@@ -56,8 +56,9 @@ class Intervals:
         if rank > count:
             raise InputError(
                 f"There are too few rows for a {level * 100:g}% interval: it needs "
-                f"{math.ceil(level / (1 - level) - 1e-9):,} tested rows, and the model has {count:,}. "
-                f"Ask for a level of at most {math.floor(count / (count + 1) * 1e4) / 1e4:g}."
+                f"{math.ceil(level / (1 - level) - 1e-9):,} tested rows, and the model has "
+                f"{count:,}. Ask for a level of at most "
+                f"{math.floor(count / (count + 1) * 1e4) / 1e4:g}."
             )
         roots = self.root_size.predict(np.clip(clues, self.low, self.high))[:, 0]
         return np.asarray(np.maximum(roots, self.floor) ** 2 * self.ratios[max(rank, 1) - 1])

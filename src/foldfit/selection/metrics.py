@@ -75,7 +75,7 @@ class Errors:
         A small sample tends to miss its largest errors, so the spread is never taken to be less
         than that of normal errors, and the upper side is stretched by the skew. Cross-validated
         errors share training rows, which makes their mean vary more than they show (Bates,
-        Hastie and Tibshirani); `crossed` allows for that.
+        Hastie and Tibshirani); `crossed` allows for that, by a factor set in simulation.
         """
         weights, squares = self._clusters
         if len(weights) < 2:
@@ -85,9 +85,8 @@ class Errors:
         pulls = squares / squares.sum() - weights / weights.sum()
         normal = 2 * self._sums[3] / weights.sum() ** 2
         variance = max(pulls @ pulls * len(pulls) / (len(pulls) - 1), normal)
-        half = (
-            _student_quantile(0.975, len(pulls) - 1) * math.sqrt(variance) * (1.2 if crossed else 1)
-        )
+        half = _student_quantile(0.975, len(pulls) - 1) * math.sqrt(variance)
+        half *= 1.15 + min(20 / self.rows, 0.5) if crossed else 1
         skew = max(float((pulls**3).sum() / variance**1.5), 0.0)
         rmse = math.sqrt(squares.sum() / weights.sum())
         return [rmse * math.exp(-half / 2), rmse * math.exp(min(half * (1 + skew / 2) / 2, 20.0))]

@@ -36,7 +36,7 @@ def shuffled_folds(rows: int, folds: int) -> Folds:
 
 def even_cuts(shares: Floats) -> Hashes:
     """For many keys: cuts under which a row's part depends on no other row."""
-    return (np.cumsum(shares)[:-1] / shares.sum() * 2.0**64).astype(np.uint64)
+    return np.array(np.cumsum(shares)[:-1] / shares.sum() * 2.0**64, np.uint64)
 
 
 @dataclass(frozen=True)
@@ -78,9 +78,12 @@ class Layout:
     def labels(self, cuts: Any, draw: int) -> Indices:
         order = self._order(draw)
         if len(cuts) > 20:
-            return np.searchsorted(cuts, order, side="right")
+            return np.asarray(np.searchsorted(cuts, order, side="right"))
         # A few comparisons beat a binary search's wrong guesses.
-        return sum((order >= cut for cut in cuts), np.zeros(len(order), np.uint8)).astype(np.intp)
+        labels = np.zeros(len(order), np.uint8)
+        for cut in cuts:
+            labels += order >= cut
+        return labels.astype(np.intp)
 
     def parts(self, shares: Floats, draw: int) -> Indices:
         return self.labels(self.cuts(shares, draw), draw)

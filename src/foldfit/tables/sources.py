@@ -2,11 +2,12 @@
 
 import glob
 import gzip
+import itertools
 import os
 import shutil
 import sys
 import tempfile
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Collection, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from functools import partial
@@ -222,7 +223,7 @@ class Source:
                 partial(_read_bytes, path, name, reading, self.as_text, layout, start, stop),
                 (stop - start) * _TEXT_GROWTH,
             )
-            for start, stop in zip(ends, ends[1:], strict=False)
+            for start, stop in itertools.pairwise(ends)
         ]
 
 

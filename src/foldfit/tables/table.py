@@ -210,8 +210,8 @@ class Table:
                 raise self._not_a(kind, name, strays)
             first = int((typed.is_null() & present.is_not_null()).arg_true()[0]) + 1
             self.warnings.append(
-                f"Column {name!r} has {len(strays):,} cells that are not {kind_of(typed)}s, such as "
-                f"{listing(strays.head(1))} in data row {first:,}. They are read as missing: "
+                f"Column {name!r} has {len(strays):,} cells that are not {kind_of(typed)}s, such "
+                f"as {listing(strays.head(1))} in data row {first:,}. They are read as missing: "
                 "mend them, or name them with --missing."
             )
         return typed
@@ -249,8 +249,8 @@ class Table:
             marks = {"."}
         if len(marks) != 1:
             raise InputError(
-                f"Column {name!r} of {self.source} has numbers such as {doubtful[0]!r}, and the file "
-                "does not show which mark is the decimal one. Say --decimal . or --decimal ,"
+                f"Column {name!r} of {self.source} has numbers such as {doubtful[0]!r}, and the "
+                "file does not show which mark is the decimal one. Say --decimal . or --decimal ,"
             )
         self.settled["decimal"] = marks.copy().pop()
         return by_point if marks == {"."} else by_comma
@@ -272,8 +272,9 @@ class Table:
         if len(proven) != 1:
             example = cells.filter(day_first.ne_missing(month_first))[0]
             raise InputError(
-                f"Column {name!r} of {self.source} has dates such as {example!r}, and the file does "
-                "not show whether the day or the month comes first. Say --dates dmy or --dates mdy."
+                f"Column {name!r} of {self.source} has dates such as {example!r}, and the file "
+                "does not show whether the day or the month comes first. Say --dates dmy or "
+                "--dates mdy."
             )
         self.settled["dates"] = proven.copy().pop()
         return day_first if proven == {"dmy"} else month_first

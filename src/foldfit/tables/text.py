@@ -183,7 +183,8 @@ def _by_polars(
 
 
 def _by_lines(text: str, layout: TextLayout, skip: int) -> tuple[pl.DataFrame, list[str]]:
-    width, rows, short = len(layout.names), [], []
+    rows: list[list[str | None]] = []
+    width, short = len(layout.names), []
     for line, row in _records(text, layout.separator):
         if line <= skip:
             continue
@@ -235,7 +236,7 @@ def read_cells(
     as_text: Collection[str] = (),
     lines_before: LineCount | None = None,
 ) -> tuple[pl.DataFrame, list[str]]:
-    """The rows under the header, and notes on them. `lines_before` marks a later piece of a file."""
+    """The rows under the header, and notes. `lines_before` marks a later piece of a file."""
     skip = 0 if lines_before else layout.first_line
     frame = _by_polars(data, layout, skip, as_text) if layout.regular else None
     if frame is not None and not _has_short_lines(frame, data, layout, skip):

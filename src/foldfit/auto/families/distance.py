@@ -17,7 +17,7 @@ from foldfit.auto.families.additive import AdditiveTerms
 from foldfit.auto.families.members import in_blocks
 from foldfit.bases import Terms
 from foldfit.bases.radial import RadialTerms
-from foldfit.blocks.rows import Floats, Indices, Rows
+from foldfit.blocks.rows import Floats, Indices, Mask, Rows
 
 _CODE_WIDTH = 8
 
@@ -68,11 +68,11 @@ class Features:
         fresh = [np.ones(sum(map(len, columns)), np.intp)]
         for column, table in enumerate(self.tables, len(numbers)):
             columns.append(np.full(table.shape[1], column))
-            fresh.append(np.arange(table.shape[1]) < 2)
+            fresh.append(np.array(np.arange(table.shape[1]) < 2, np.intp))
         return np.concatenate(columns), np.concatenate(fresh).cumsum() - 1
 
-    def repeats(self) -> Floats:
-        """Which features say nothing that another does not: the effects of two-valued columns."""
+    def repeats(self) -> Mask:
+        """Features that only repeat another: the effects of two-valued columns."""
         flags = np.zeros(sum(self.terms.filling.slots.incomplete), bool)
         levels = [(np.arange(table.shape[1]) == 0) & (len(table) <= 3) for table in self.tables]
         return np.concatenate(

@@ -94,7 +94,7 @@ class _Base:
 
 
 def _choose_link(validation: Validation, terms: AdditiveTerms) -> tuple[Link, Floats]:
-    """The transform under which the additive fit does best in the user's units, and its variances."""
+    """The transform that suits the additive fit best, in the user's units, and its variances."""
     data = validation.data
     powers = [1.0, 0.5, 0.0][: 1 + (data.y.min() >= 0) + (data.y.min() > 0)]
     links = [Link(power).covering(data.y) for power in powers]
@@ -130,14 +130,14 @@ def _aimed(link: Link, values: Floats, validation: Validation) -> tuple[Link, fl
 
 
 def _learn_metrics(base: _Base, trend: int) -> list[Metric]:
-    """For the radial model, which sees the whole table, and for the local one, which sees little."""
+    """For the radial model, which sees the whole table, and for the local one."""
     columns, groups = base.features.layout()
     ranks = np.argsort(np.argsort(-base.importance, kind="stable"))
     used = (ranks[columns] < _MOST_COLUMNS) & ~base.features.repeats()
     if (used & (columns != trend)).any():  # what happened on some day says little about later ones
         used &= columns != trend
     sample = base.rows.take(slice(20_000))
-    x = base.features.scaled(used * 1.0).place(sample.x).astype(np.float64)
+    x = base.features.scaled(used.astype(np.float64)).place(sample.x).astype(np.float64)
     targets = sample.y, sample.y - base.parts[-1].predict(sample.x)[:, None]
     start = np.full(x.shape[1], len(np.unique(groups[used])) ** -0.5)
     small = len(x) < _SMALL

@@ -4,6 +4,7 @@ A family lays out grids of settings, each with the path that answers it, and bui
 from one setting.
 """
 
+import itertools
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any
@@ -120,7 +121,16 @@ def formula_grids(name: str, data: Dataset, options: Options) -> Iterator[Grid]:
         largest = formula_terms(name, data, shapes[-1], options)
         nested = [largest.with_basis(largest.basis.up_to(s["degree"])) for s in shapes[:-1]]  # type: ignore[attr-defined]
         alphas = [options.alpha]
-        if options.alpha is None:
+        # A degree that is asked for means ordinary least squares, if the rows can bear it.
+        room = len(data) / (1 if len(data.slots.numbers) == 1 else 5)
+        if (
+            options.alpha is None
+            and name == "polynomial"
+            and options.degree
+            and largest.count < room
+        ):
+            alphas = [0.0]
+        elif options.alpha is None:
             total = data.rows.all_weights.sum()
             # Solving with no penalty at all is slow for many terms, which are often redundant.
             exact = name == "linear" or (name == "polynomial" and largest.count <= 40)
@@ -168,7 +178,7 @@ def _swings(grid: Grid, data: Dataset) -> Floats:
         values = np.unique(sample.x[:, slot])
         values = values[~np.isnan(values)]
         if 4 <= len(values) <= min(40, len(sample) / 2):
-            for low, high in zip(values, values[1:], strict=False):
+            for low, high in itertools.pairwise(values):
                 probe = np.tile(sample.x[np.argmax(sample.x[:, slot] == low)], (5, 1))
                 probe[:, slot] = np.linspace(low, high, 5)
                 probes.append(probe)
