@@ -34,8 +34,6 @@ WEIGHTS_AS_COPIES = "check_sample_weight_equivalence_on_dense_data"
 def expected_failures(estimator):
     if isinstance(estimator, KNNRegressor):
         return {WEIGHTS_AS_COPIES: "a weight multiplies a row's vote, but k counts rows"}
-    if isinstance(estimator, AutoRegressor):
-        return {WEIGHTS_AS_COPIES: "a row's weight does not decide its fold, but its copies' do"}
     return {}
 
 

@@ -30,6 +30,16 @@ def test_any_shape_matches_the_definition(seed, rows, columns, alpha):
         np.testing.assert_allclose(found[:, target], expected, rtol=1e-7, atol=1e-8)
 
 
+@pytest.mark.parametrize("basis", [None, Polynomial(1)])
+def test_wide_ridge_matches_the_definition(rng, basis):
+    x, y, weights = rng.normal(size=(150, 400)), rng.normal(size=150), rng.uniform(1, 2, 150)
+    model = LinearRegressor(basis, alpha=3.0).fit(x, y, weights)
+    assert model.predict(x + 1) == pytest.approx(
+        ridge_predictions(x, y, x + 1, 3.0, weights, bool(basis))
+    )
+    assert model.rank_ == 149
+
+
 @pytest.mark.parametrize("rows", [40, 30_000])
 def test_inference_agrees_with_statsmodels(rng, rows):
     x, weights = rng.normal(3, 1, (rows, 3)), rng.uniform(0.5, 2, rows)

@@ -101,7 +101,7 @@ def read_training(table: Table, options: Options) -> Training:
             if column.blank_share
         },
     }
-    notes = list(table.notes)
+    notes = table.counted()
     if len(data) < usable.sum():
         notes.append(f"rows of weight 0, left out: {usable.sum() - len(data):,}")
     if not table.has_header:

@@ -94,7 +94,7 @@ def _tally(reader: Reader, early: Pass | None, share: float, number: int, table:
         blanks,
         levels,
         sample,
-        [f"{table.source}: {note}" for note in table.notes],
+        [f"{table.source}: {note}" for note in table.counted()],
         [f"{table.source}: {warning}" for warning in table.warnings],
         early.answer(typed, draws)[0] if early and not any(blanks.values()) else None,
     )

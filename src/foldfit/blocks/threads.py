@@ -77,6 +77,11 @@ def one_blas_thread() -> Iterator[None]:
                     library.set_num_threads(count)
 
 
+def _call_all(functions: list[Callable[[], None]]) -> None:
+    for function in functions:
+        function()
+
+
 def parallel_map(work: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
     """`[work(item) for item in items]` on all threads.
 
@@ -102,13 +107,17 @@ def parallel_map(work: Callable[[Item], Result], items: Iterable[Item]) -> list[
         if threads not in _shared.pools:
             _shared.pools[threads] = ThreadPoolExecutor(threads - 1, "foldfit")
         pool = _shared.pools[threads]
+    # A cancelled request stays queued until a thread is free, and must hold no data meanwhile.
+    wanted = [drain]
     with one_blas_thread():
         helpers = [
-            pool.submit(copy_context().run, drain) for _ in range(min(threads, len(jobs)) - 1)
+            pool.submit(copy_context().run, _call_all, wanted)
+            for _ in range(min(threads, len(jobs)) - 1)
         ]
         try:
             drain()
         finally:
+            wanted.clear()
             started = [helper for helper in helpers if not helper.cancel()]
         for helper in started:
             helper.result()

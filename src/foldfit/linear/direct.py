@@ -80,6 +80,13 @@ def fit_direct(
     plain = isinstance(terms, PlainTerms)
     if plain and sparse.is_large(rows.x):
         return sparse.fit_sparse(rows, alpha, intercept=intercept)
+    small = len(rows) * terms.count * rows.y.shape[1] <= _SMALL
+    if len(rows) <= terms.count and not small:
+        summary = summary or summarise(rows, terms, factored=True)
+        equations = Equations(summary, terms, intercept=intercept)
+        if (coefficients := equations.wide_ridge(alpha)) is not None:
+            formula = Formula.through_mean(equations, coefficients)
+            return LinearFit(formula, alpha, summed_squares(summary, formula)[0], equations)
     equations, spectrum = decompose(
         rows,
         terms,
@@ -92,7 +99,6 @@ def fit_direct(
         check_ranges(rows.x, np.flatnonzero(~equations.varying))
     root = spectrum.root(alpha)
     formula = Formula.through_mean(equations, spectrum.coefficients(np.array([alpha]))[0])
-    small = len(rows) * terms.count * rows.y.shape[1] <= _SMALL
     if not small and spectrum.error <= _GOOD_ENOUGH:
         squares, exact = summed_squares(equations.summary, formula)
         if not exact:

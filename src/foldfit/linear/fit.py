@@ -27,9 +27,15 @@ class LinearFit:
     alpha: float
     squared_residuals: Floats
     equations: Equations | None = None
-    spectrum: Spectrum | None = None
+    decomposition: Spectrum | None = None  # if solving made one
     low_parts: Floats | None = None  # of the level and the coefficients, after refinement
     loss_history: list[float] = field(default_factory=list)
+
+    @cached_property
+    def spectrum(self) -> Spectrum | None:
+        if self.decomposition or self.equations is None:
+            return self.decomposition
+        return self.equations.spectrum(np.array([self.alpha]))
 
     @cached_property
     def estimates(self) -> Floats:
@@ -87,7 +93,7 @@ class LinearFit:
     def standard_errors(self) -> Floats:
         """NaN under a penalty, and for a coefficient that the data do not determine."""
         equations, terms = self.equations, self.formula.terms
-        if equations is None or self.spectrum is None or self.alpha:
+        if self.alpha or equations is None or self.spectrum is None:
             return np.full((terms.count + 1, len(self.formula.level)), np.nan)
         root = np.pad(self.spectrum.root(0.0), ((1, 0), (1, 0)))
         if equations.intercept:

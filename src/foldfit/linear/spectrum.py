@@ -44,6 +44,11 @@ class Spectrum:
         return np.asarray(self.directions / np.sqrt(self.values + (alpha - self.included)))
 
 
+def solve_positive(matrix: Floats, right: Floats) -> Floats:
+    """NumPy's factorisation, unlike SciPy's, lets other threads run meanwhile."""
+    return np.asarray(lapack.dpotrs(np.linalg.cholesky(matrix.T).T, right)[0])
+
+
 class Equations:
     """The least-squares problem that a summary poses, with or without an intercept."""
 
@@ -87,13 +92,31 @@ class Equations:
         redundant[kept] = False if found.redundant is None else found.redundant
         return replace(found, directions=directions, redundant=redundant)
 
-    def _from_factor(self, alphas: Floats) -> Spectrum:
-        summary, kept = self.summary, self.varying
-        factor = summary.matrix
+    def _factor(self) -> tuple[Floats, Floats]:
+        """The factor's varying terms, and its targets."""
+        summary, factor = self.summary, self.summary.matrix
         if not self.intercept:
             factor = np.vstack([np.sqrt(summary.weight) * summary.mean, factor])
-        design, targets = factor[:, : summary.terms][:, kept], factor[:, summary.terms :]
-        penalty, most_rank = self.penalty[kept], summary.rows - self.intercept
+        design = factor[:, : summary.terms]
+        return design if self.varying.all() else design[:, self.varying], factor[:, summary.terms :]
+
+    def wide_ridge(self, alpha: float) -> Floats | None:
+        """c = F'(F F' + alpha)^-1 q, if the factor F is wide and that is well conditioned."""
+        if not (self.summary.factored and alpha and len(self.summary.matrix) < self.varying.sum()):
+            return None
+        (design, targets), penalty = self._factor(), self.penalty[self.varying]
+        design = design if (penalty == 1).all() else design / penalty
+        products = design @ design.T
+        if np.abs(products).sum(axis=1).max() > alpha * UNREFINED_CONDITION:
+            return None
+        products[np.diag_indices(len(products))] += alpha
+        coefficients = np.zeros((self.summary.terms, targets.shape[1]))
+        coefficients[self.varying] = design.T @ solve_positive(products, targets) / penalty[:, None]
+        return coefficients
+
+    def _from_factor(self, alphas: Floats) -> Spectrum:
+        (design, targets), kept = self._factor(), self.varying
+        penalty, most_rank = self.penalty[kept], self.summary.rows - self.intercept
         if most_rank < design.shape[1]:
             wide = _from_row_products(design / penalty, targets, most_rank, alphas.min())
             if wide:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import reduce
+from functools import cached_property, reduce
 
 import numpy as np
 
@@ -38,7 +38,7 @@ class Summary:
     def products(self) -> Floats:
         return self.matrix.T @ self.matrix if self.factored else self.matrix
 
-    @property
+    @cached_property
     def squares(self) -> Floats:
         """The diagonal of `products`."""
         if self.factored:
@@ -141,7 +141,7 @@ def _factor_of(rows: Rows, terms: Terms, part: slice | Indices) -> Summary:
         block = rows.take(piece)
         origin, offset, values = _centred(block, terms)
         weights = block.all_weights
-        factor = _compact(values * np.sqrt(weights)[:, None])
+        factor = _compact(values if block.weights is None else values * np.sqrt(weights)[:, None])
         return Summary(len(block), weights.sum(), terms.count, origin, offset, factor, True)
 
     return merge_all(map(one, blocks(part, max(2**16 // (terms.count + 1), 8 * terms.count))))
@@ -181,6 +181,8 @@ def summarise(
     """Summarise all the rows, or those of `index`, on all threads."""
     count = len(rows) if index is None else len(index)
     shares = 1 + min(count * (terms.count + 8) ** 2 // 2**24, count // 512)
+    if count <= terms.count and factored:
+        shares = 1  # the rows are their own factor
     shares = min(shares, thread_count() * (4 if terms.count < 200 and index is None else 1))
     summary_of = _factor_of if factored else _products_of
     parts = blocks(slice(0, count) if index is None else index, -(-count // shares))

@@ -72,7 +72,7 @@ class Kriging:
 
     def predict(self, queries: Floats, k: int) -> Floats:
         """Queries x 1..k neighbours, for the first target."""
-        queries, out = np.ascontiguousarray(queries), np.empty((len(queries), k))
+        queries, out = np.ascontiguousarray(queries, np.float64), np.empty((len(queries), k))
         x, means = frozen(self._points.x), frozen(self._points.means)
 
         def consume(lists: Neighbours) -> None:

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from foldfit.blocks import vectors
 from foldfit.blocks.kernels import frozen, kernel
 from foldfit.blocks.rows import Floats, Indices
 from foldfit.blocks.threads import parallel_map, spans
@@ -16,7 +17,9 @@ from foldfit.blocks.vectors import (
     at_most,
     count_bits,
     load,
+    multiply_add,
     prefetch,
+    zeros,
 )
 from foldfit.local import shortlist
 from foldfit.local.shortlist import CLIP
@@ -71,6 +74,7 @@ def _decide(
 ) -> None:
     """Turn shortlists of places into sorted lists of points, in place."""
     bounds, points, distances = lists.bounds, lists.points, lists.distances
+    whole = x.shape[1] // _PAIR * _PAIR
     for number in range(len(bounds)):
         for at in range(bounds[number, 0], bounds[number, 1]):
             points[at] = order[np.uint32(points[at])]
@@ -83,7 +87,16 @@ def _decide(
         count = bounds[number, 1] - start
         for at in range(count):
             point, total = np.uint32(points[start + at]), 0.0
-            for column in range(x.shape[1]):
+            if whole:
+                sums = zeros(x, _PAIR)
+                for column in range(0, whole, _PAIR):
+                    gaps = load(x, np.int64(point) * x.shape[1] + column, _PAIR) - load(
+                        query, column, _PAIR
+                    )
+                    gaps = gaps * load(factors, column, _PAIR)
+                    sums = sums + abs(gaps) if manhattan else multiply_add(gaps, gaps, sums)
+                total = vectors.total(sums)
+            for column in range(np.uint64(whole), np.uint64(x.shape[1])):
                 gap = (x[point, column] - query[column]) * factors[column]
                 total += abs(gap) if manhattan else gap * gap
             distance = (total if manhattan else np.sqrt(total)) / unit
@@ -198,7 +211,7 @@ class Index:
     def _multiply(self, frame: Reals, queries: Indices, k: int) -> Neighbours:
         leaves = self._tree.leaves
         padded = np.resize(-2 * frame, (-(-len(frame) // 3) * 3, frame.shape[1]))
-        room = len(padded) * (2 * k + 5 * WIDE)
+        room = len(padded) * (2 * k + 4 * WIDE + 1000)
         places, bounds = np.empty(room, np.int32), np.empty((len(padded), 2), np.intp)
         stride = int(0.618 * len(leaves)) + 1
         while math.gcd(stride, len(leaves)) > 1:

@@ -10,7 +10,7 @@ from typing import Any
 import matplotlib
 import numpy as np
 from matplotlib.figure import Figure
-from matplotlib.ticker import LogLocator, MaxNLocator, NullLocator
+from matplotlib.ticker import FixedLocator, LogLocator, MaxNLocator, NullLocator
 
 from foldfit.errors import printable
 
@@ -80,10 +80,11 @@ def _setting_axis(axes: Any, parameter: str, values: Any) -> Any:
     values = np.array(values, float)
     axes.set_xlabel(parameter)
     positive = values[values > 0]
-    if len(positive) and positive.max() > 60 * positive.min():
+    if parameter != "degree" and len(positive) and positive.max() > 15 * positive.min():
         axes.set_xscale("log")
         axes.xaxis.set_major_formatter("{x:g}")
-        axes.xaxis.set_major_locator(LogLocator(numticks=5))
+        few = len(values) <= 5
+        axes.xaxis.set_major_locator(FixedLocator(positive) if few else LogLocator(numticks=5))
         axes.xaxis.set_minor_locator(NullLocator())
         return np.where(values > 0, values, positive.min() / 3)
     axes.xaxis.set_major_locator(MaxNLocator(6, integer=bool(np.all(values % 1 == 0))))

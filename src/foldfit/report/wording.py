@@ -23,6 +23,8 @@ def settings(line: dict[str, Any]) -> str:
     for name, value in line["settings"].items():
         if name in ("target", "distance"):
             words += [f"{value} {name}"] * (value != "as is")
+        elif name == "penalty":
+            words += [f"penalty x{value:g}"] * (value != 1)
         elif name == "interactions":
             words += ["no interactions"] * (not value)
         else:

@@ -25,7 +25,6 @@ from foldfit.tables.table import Table, fold_name
 
 _TABLE_SUFFIXES = {".csv", ".tsv", ".txt", ".gz", ".parquet", ".pq", ".jsonl", ".ndjson", ".xlsx"}
 _TEXT_GROWTH = 3  # bytes of cells for each byte of text, generously
-_GZIP_GROWTH = 6
 
 
 def is_dask_frame(data: Any) -> bool:
@@ -249,13 +248,12 @@ def _describe(path: Path) -> tuple[str, int, int]:
     """A file's format, the bytes that its cells take, and its rows if they are known."""
     try:
         with path.open("rb") as file:
-            kind = files.format_of(file.read(200))
+            kind, size = files.format_of(file.read(200)), path.stat().st_size
+            if kind == "gzip" and size > 4:  # it ends with the unpacked size, but only modulo 4 GiB
+                file.seek(-4, os.SEEK_END)
+                size = max(int.from_bytes(file.read(4), "little"), 3 * size)
         if kind != "parquet":
-            return (
-                kind,
-                path.stat().st_size * _TEXT_GROWTH * (_GZIP_GROWTH if kind == "gzip" else 1),
-                0,
-            )
+            return kind, size * _TEXT_GROWTH, 0
         scan = pl.scan_parquet(path, glob=False)
         rows = scan.select(pl.len()).collect().item()
         return (

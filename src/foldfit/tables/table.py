@@ -47,6 +47,7 @@ class Table:
     has_header: bool = True
     notes: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
+    respelled: dict[str, int] = field(default_factory=dict)  # numbers not written plainly
     settled: dict[str, str] = field(default_factory=dict)  # conventions that the cells showed
 
     def __post_init__(self) -> None:
@@ -65,6 +66,14 @@ class Table:
         for name in self.names:
             folded.setdefault(fold_name(name), []).append(name)
         return folded
+
+    def counted(self) -> list[str]:
+        """The notes, with one on the numbers that have been respelled so far."""
+        cells = f"{sum(self.respelled.values()):,} in {listing(self.respelled)}"
+        note = (
+            f"numbers with decimal commas, thousands marks, units or signs such as $ and %: {cells}"
+        )
+        return self.notes + [note] * bool(self.respelled)
 
     def match(self, name: str) -> str | None:
         """The column of this name, whatever its case and spacing."""
@@ -104,6 +113,7 @@ class Table:
         Without `kind`, the cells decide.
         """
         cells = self.cells[name]
+        kind = kind or ("category" if cells.dtype in (pl.Categorical, pl.Enum) else None)
         if cells.dtype.is_nested() or cells.dtype in (pl.Binary, pl.Object):
             raise InputError(
                 f"Column {name!r} holds {cells.dtype} values. Leave it out with --drop."
@@ -214,6 +224,11 @@ class Table:
                 f"as {listing(strays.head(1))} in data row {first:,}. They are read as missing: "
                 "mend them, or name them with --missing."
             )
+        if (
+            parse == self._numbers
+            and (count := typed.count() - present.cast(pl.Float64, strict=False).count()) > 0
+        ):
+            self.respelled[name] = count
         return typed
 
     def _hours(self, _: str | None, cells: pl.Series) -> pl.Series:

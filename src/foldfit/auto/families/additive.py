@@ -70,7 +70,7 @@ class AdditiveTerms(Terms):
         columns = max(len(origins), 1)
         wanted = max(len(data) ** (1 / 3) + 1.5, min(len(data) ** 0.5, 20 / columns))
         most = int(
-            np.clip(min(wanted, np.clip(len(data), 150, 900) // columns - 2), 0, _MOST_COSINES)
+            np.clip(min(wanted, np.clip(len(data) // 2, 150, 900) // columns - 2), 0, _MOST_COSINES)
         )
         knots, angles, cosines = [], [], []
         for values, shaped in zip(ordered.T, ((warped - centres) / spreads).T, strict=True):
@@ -181,7 +181,7 @@ class AdditiveTerms(Terms):
         out[self.number_terms :] = np.hstack(rest).T
         return out.T
 
-    def tuned(self, summary: Summary, target: int = 0, steps: int = 10) -> Floats:
+    def tuned(self, summary: Summary, target: int = 0) -> Floats:
         """The variances, over that of the noise, under which a target is likeliest."""
         count, (groups, multiples) = self.count, self.priors
         gram, cross = summary.matrix[:count, :count], summary.matrix[:count, count + target]
@@ -190,7 +190,10 @@ class AdditiveTerms(Terms):
         variances = np.full(
             size, 2 * summary.rows / summary.weight / max(len(np.unique(groups)), 1)
         )
-        for _ in range(steps if count else 0):
+        # Some imaginary evidence holds each variance near a small one: more, the more there are.
+        crowding = len(np.unique(groups)) / summary.rows
+        doubt, usual = max(0.2 + 0.3 * crowding, 0.3), 3 / summary.weight / max(3 * crowding, 1)
+        for _ in range(10 if count < 400 else 6) if count else []:
             prior = (variances[groups] * multiples).sum(axis=0)
             upper, failed = lapack.dpotrf(gram + np.diag(1 / prior), overwrite_a=True)
             if failed:
@@ -203,8 +206,7 @@ class AdditiveTerms(Terms):
             shares = variances[groups] * multiples / prior
             sizes = np.bincount(groups.ravel(), (shares * fitted**2 / prior).ravel(), size)
             freedoms = np.bincount(groups.ravel(), (shares * determined).ravel(), size)
-            # A little imaginary evidence keeps a variance from collapsing on a small table.
-            variances = (variances * sizes / noise + 0.9 / summary.weight) / (freedoms + 0.3)
+            variances = (variances * sizes / noise + doubt * usual) / (freedoms + doubt)
             variances = np.minimum(variances, 1e11 / summary.weight)
         return variances
 

@@ -6,8 +6,9 @@ knn      the additive fit, corrected by its residuals at the nearest rows
 kernel   a Gaussian average in the radial model's distance
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import lru_cache
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -28,11 +29,11 @@ from foldfit.auto.families.members import (
     smooth_fit,
 )
 from foldfit.auto.families.validation import Validation
-from foldfit.blocks.rows import Floats, Rows
+from foldfit.blocks.rows import Floats, Mask, Rows
 from foldfit.blocks.threads import parallel_map
-from foldfit.linear.cholesky import solve_positive
 from foldfit.linear.formula import Formula
-from foldfit.linear.summary import summarise
+from foldfit.linear.spectrum import solve_positive
+from foldfit.linear.summary import Summary, summarise
 from foldfit.local.kriging import MOST_NEIGHBOURS, Kriging
 from foldfit.local.points import Points
 from foldfit.local.smoother import Smoother
@@ -41,8 +42,14 @@ MOST_NUMBERS = 600  # wider tables are left to ridge and plain neighbours
 _SMALL = 2000  # below this many rows, each fold tunes its own additive fit
 _MOST_EXACT_ROWS, _CENTRES = 2500, 1000
 _MOST_KERNEL_ROWS, _MOST_COLUMNS = 5000, 48
-_KS = np.array([4, 8, 15, 30, MOST_NEIGHBOURS])
-_WIDTHS = np.geomspace(0.03, 1, 7)
+_TARGETS = {1.0: "as is", 0.5: "square root", 0.0: "log"}
+# Each family's searched setting. A penalty is a multiple of the one that the likelihood suggests.
+_SETTINGS: dict[str, tuple[str, list[Any]]] = {
+    "spline": ("penalty", [0.1, 1.0, 10.0]),
+    "radial": ("penalty", [0.25, 1.0, 4.0]),
+    "knn": ("k", [4, 8, 15, 30, MOST_NEIGHBOURS]),
+    "kernel": ("width", [0.03, 0.055, 0.1, 0.17, 0.3, 0.55, 1.0]),
+}
 
 
 @dataclass(frozen=True)
@@ -51,39 +58,53 @@ class _Base:
 
     parts: list[Part]  # identifiers' effects, if any, then the additive part
     rows: Rows  # with the transformed target, less those effects
+    summary: Summary
     features: Features
     importance: Floats
 
     @staticmethod
     def fit(data: Dataset, terms: AdditiveTerms, variances: Floats | None) -> "_Base":
+        turns: list[tuple[Rows, Summary, AdditiveTerms, LeastSquares]] = []
+
         def fit(rows: Rows) -> Part:
             summary = summarise(rows, terms)
-            return smooth_fit(
-                summary, terms.penalised(terms.tuned(summary) if variances is None else variances)
-            )
+            tuned = terms.penalised(terms.tuned(summary) if variances is None else variances)
+            turns.append((rows, summary, tuned, smooth_fit(summary, tuned)))
+            return turns[-1][-1]
 
         parts = with_effects(data.rows, data.slots.coded("identifier", "recurring"), fit)
-        assert isinstance(parts[-1], LeastSquares)
-        formula = parts[-1].formula
-        assert isinstance(formula.terms, AdditiveTerms)
-        features, importance = Features.of(formula.terms, formula.coefficients[:, 0], data.rows.x)
-        return _Base(parts, Member("", parts).left_for_last(data.rows), features, importance)
+        rows, summary, tuned, part = turns[-1]
+        return _Base(
+            parts, rows, summary, *Features.of(tuned, part.formula.coefficients[:, 0], rows.x)
+        )
 
     def residuals(self) -> Floats:
         return np.asarray(self.rows.y - self.parts[-1].predict(self.rows.x)[:, None])
 
-    def radial(self, metric: Metric) -> Part:
+    def splines(self, factors: Sequence[float]) -> list[LeastSquares]:
+        """With the estimated penalties times each factor."""
+        terms = self.features.terms
+        assert terms.strengths is not None
+        return [
+            smooth_fit(self.summary, replace(terms, strengths=terms.strengths * f)) for f in factors
+        ]
+
+    def radials(self, metric: Metric, factors: Sequence[float]) -> list[LeastSquares]:
+        """With the estimated noise times each factor."""
         rows, features = self.rows, self.features.scaled(metric.scales)
         if len(rows) > _MOST_EXACT_ROWS:
             centres = np.unique(features.place_block(rows.x[:_CENTRES]), axis=0)
-            terms = RadialFeatures(features, centres, metric.noise)
-            return smooth_fit(summarise(rows, terms), terms)
-        terms = RadialFeatures(features, features.place_block(rows.x), metric.noise)
-        weights, covariance = rows.all_weights, terms.bumps.expand(terms.centres)
-        covariance[np.diag_indices(len(rows))] += metric.noise / weights + 1e-8
-        level = weights @ rows.y / weights.sum()
-        coefficients = solve_positive(covariance, rows.y - level)
-        return LeastSquares(Formula(terms, np.zeros(len(rows)), level, coefficients), 1.0)
+            each = [RadialFeatures(features, centres, metric.noise * factor) for factor in factors]
+            summary = summarise(rows, each[0])
+            return [smooth_fit(summary, terms) for terms in each]
+        centres, weights, fits = features.place_block(rows.x), rows.all_weights, []
+        each = [RadialFeatures(features, centres, metric.noise * factor) for factor in factors]
+        covariance, level = each[0].bumps.expand(centres), weights @ rows.y / weights.sum()
+        for terms in each:
+            np.fill_diagonal(covariance, 1 + terms.noise / weights + 1e-8)
+            coefficients = solve_positive(covariance, rows.y - level)
+            fits.append(LeastSquares(Formula(terms, np.zeros(len(rows)), level, coefficients), 1.0))
+        return fits
 
     def local(self, metric: Metric, y: Floats, method: str, size: float) -> Local:
         features = self.features.scaled(metric.scales)
@@ -91,6 +112,16 @@ class _Base:
         return Local(
             features, Rule(method, size, np.ones(x.shape[1]), metric.noise), x, y, self.rows.weights
         )
+
+
+def _predict_all(fits: list[LeastSquares], x: Floats) -> Floats:
+    """Fits x rows, for fits whose terms differ only in their penalty."""
+    formulas = [fit.formula for fit in fits]
+    levels, coefficients = (
+        np.hstack([f.level for f in formulas]),
+        np.hstack([f.coefficients for f in formulas]),
+    )
+    return replace(formulas[0], level=levels, coefficients=coefficients).predict(x).T
 
 
 def _choose_link(validation: Validation, terms: AdditiveTerms) -> tuple[Link, Floats]:
@@ -109,9 +140,8 @@ def _choose_link(validation: Validation, terms: AdditiveTerms) -> tuple[Link, Fl
 
     def predict(train: Dataset, x: Floats) -> Floats:
         summary = summarise(transformed(train.rows), terms)
-        fits = (smooth_fit(summary.of_target(n), terms.penalised(v)) for n, v in enumerate(tuned))
-        expanded = terms.expand(x)
-        return np.array([fit.formula.from_terms(expanded)[:, 0] for fit in fits])
+        fits = [smooth_fit(summary.of_target(n), terms.penalised(v)) for n, v in enumerate(tuned)]
+        return _predict_all(fits, x)
 
     found = validation.each(predict)
     errors = [
@@ -129,16 +159,29 @@ def _aimed(link: Link, values: Floats, validation: Validation) -> tuple[Link, fl
     return link, float(validation.error(link.back(values)))
 
 
+def _worth_a_distance(base: _Base, sample: Rows, residuals: Floats) -> Mask:
+    """Of many columns, those with the largest effects, and those that seem to interact.
+
+    A product of two columns has no additive effect, but its residuals grow with either one.
+    """
+    ranks = np.argsort(np.argsort(-base.importance, kind="stable"))
+    if len(ranks) > _MOST_COLUMNS:
+        terms, sizes = base.features.terms, np.abs(residuals[:, 0])
+        reach = np.abs(terms.warped(terms.filling.numbers(sample.x)))
+        scores = np.abs((sizes - sizes.mean()) @ reach) / (reach.std(axis=0) * sizes.std() + 1e-300)
+        strongest = np.argsort(-scores)[: _MOST_COLUMNS // 6]
+        ranks[strongest[scores[strongest] > 3 * len(sizes) ** 0.5]] = 0
+    return ranks < _MOST_COLUMNS
+
+
 def _learn_metrics(base: _Base, trend: int) -> list[Metric]:
     """For the radial model, which sees the whole table, and for the local one."""
-    columns, groups = base.features.layout()
-    ranks = np.argsort(np.argsort(-base.importance, kind="stable"))
-    used = (ranks[columns] < _MOST_COLUMNS) & ~base.features.repeats()
+    (columns, groups), sample = base.features.layout(), base.rows.take(slice(20_000))
+    targets = sample.y, sample.y - base.parts[-1].predict(sample.x)[:, None]
+    used = _worth_a_distance(base, sample, targets[1])[columns] & ~base.features.repeats()
     if (used & (columns != trend)).any():  # what happened on some day says little about later ones
         used &= columns != trend
-    sample = base.rows.take(slice(20_000))
     x = base.features.scaled(used.astype(np.float64)).place(sample.x).astype(np.float64)
-    targets = sample.y, sample.y - base.parts[-1].predict(sample.x)[:, None]
     start = np.full(x.shape[1], len(np.unique(groups[used])) ** -0.5)
     small = len(x) < _SMALL
     efforts: list[dict[str, Any]] = [
@@ -160,80 +203,94 @@ def _learn_metrics(base: _Base, trend: int) -> list[Metric]:
     return parallel_map(learn, range(2))
 
 
-def tune(validation: Validation) -> list[Entry]:
-    data = validation.data
-    terms = AdditiveTerms.learn(data)
-    link, variances = _choose_link(validation, terms)
-    small, sizes = len(data) < _SMALL, {"spline": [0.0]}
-    # Identifiers' effects change what is left to explain, and so the variances.
-    shared = None if data.slots.coded("identifier") else variances
+class _Search:
+    """Holds what is learned once from all the rows, and fits the families on any of them."""
 
-    def base_of(rows: Dataset, terms: AdditiveTerms, variances: Floats | None) -> _Base:
-        return _Base.fit(rows.with_targets(link.forward(rows.y)), terms, variances)
+    def __init__(self, validation: Validation) -> None:
+        self.validation, self.data = validation, validation.data
+        data, self.terms = self.data, AdditiveTerms.learn(validation.data)
+        self.link, variances = _choose_link(validation, self.terms)
+        # Identifiers' effects change what is left to explain, and so the variances.
+        self.variances = None if data.slots.coded("identifier") else variances
+        self.columns = len(np.unique(self.terms.owners))
+        # With few rows for each column, a distance learned from them all would flatter every fold.
+        self.crowded = len(data) < min(15 * self.columns, _SMALL)
+        self.names = list(_SETTINGS)[
+            : 1 if not self.columns else 3 + (len(data) <= _MOST_KERNEL_ROWS)
+        ]
+        self._last: tuple[Dataset, _Base] | None = None
+        if self.columns:
+            self.metrics = _learn_metrics(self._final_base(data), data.slots.trend)
 
-    if terms.count:
-        far, near = _learn_metrics(
-            base_of(data.take(slice(100_000)), terms, shared), data.slots.trend
-        )
-        sizes |= {"radial": [0.0], "knn": _KS.tolist()}
-        if len(data) <= _MOST_KERNEL_ROWS:
-            sizes["kernel"] = _WIDTHS.tolist()
+    def _base(self, rows: Dataset, terms: AdditiveTerms, variances: Floats | None) -> _Base:
+        return _Base.fit(rows.with_targets(self.link.forward(rows.y)), terms, variances)
 
-    def predict(train: Dataset, x: Floats) -> Floats:
-        base = base_of(train, terms, None if small else shared)
-        *effects, additive = (part.predict(x) for part in base.parts)
-        found = [additive]
-        if "radial" in sizes:
-            found.append(base.radial(far).predict(x))
+    def _final_base(self, rows: Dataset) -> _Base:
+        """Members of one blend share it."""
+        if self._last is None or self._last[0] is not rows:
+            terms = self.terms if rows is self.data else AdditiveTerms.learn(rows)
+            self._last = rows, self._base(rows, terms, self.variances)
+        return self._last[1]
+
+    def predict(self, train: Dataset, x: Floats) -> Floats:
+        """Every setting of every family x rows, before the link is undone."""
+        base = self._base(train, self.terms, None if len(self.data) < _SMALL else self.variances)
+        values = {name: _SETTINGS[name][1] for name in self.names}
+        found = [_predict_all(base.splines(values["spline"]), x)]
+        if self.columns:
+            far, near = _learn_metrics(base, train.slots.trend) if self.crowded else self.metrics
+            found.append(_predict_all(base.radials(far, values["radial"]), x))
             local = base.local(near, base.residuals(), "kriging", MOST_NEIGHBOURS)
-            points = Points.of(Rows(local.x, local.y, local.weights), always_merge=True)
-            path = Kriging(points, near.noise).predict(
-                local.space.place(x).astype(np.float64), MOST_NEIGHBOURS
-            )
-            found.extend(additive + path[:, _KS - 1].T)
-        if "kernel" in sizes:
+            kriging = Kriging(Points.of(local.rows, always_merge=True), near.noise)
+            path = kriging.predict(local.space.place(x), MOST_NEIGHBOURS)
+            found.append(base.parts[-1].predict(x) + path[:, np.array(values["knn"]) - 1].T)
+        if "kernel" in values:
             local = base.local(far, base.rows.y, "kernel", 1.0)
-            smoother = Smoother(Rows(local.x, local.y, local.weights), local.rule.scales)
-            found.extend(smoother.predict(local.space.place(x), _WIDTHS)[:, :, 0])
-        return np.asarray(np.array(found) + sum(effects))
+            smoother = Smoother(local.rows, local.rule.scales)
+            found.append(smoother.predict(local.space.place(x), values["kernel"])[:, :, 0])
+        return np.asarray(np.vstack(found) + sum(part.predict(x) for part in base.parts[:-1]))
 
-    @lru_cache(maxsize=1)
-    def final_base(rows: Dataset) -> _Base:
-        rows = rows.without_copies
-        return base_of(rows, terms if rows is data else AdditiveTerms.learn(rows), shared)
+    def build(self, name: str, value: Any, link: Link, rows: Dataset) -> Member:
+        base = self._final_base(rows.without_copies)
+        *parts, additive = base.parts
+        if name == "spline":
+            parts += base.splines([value])
+        elif name == "radial":
+            parts += base.radials(self.metrics[0], [value])
+        elif name == "knn":
+            parts += [additive, base.local(self.metrics[1], base.residuals(), "kriging", value)]
+        else:
+            parts.append(base.local(self.metrics[0], base.rows.y, "kernel", value))
+        return Member(name, parts, link.covering(rows.y))
 
-    def entry(name: str, outcomes: Floats) -> Entry:
-        aimed = [_aimed(link, values, validation) for values in outcomes]
-        errors = np.array([error for _, error in aimed])
-        best = int(errors.argmin())
-        own_link, size = aimed[best][0], sizes[name][best]
-
-        def build(rows: Dataset) -> Member:
-            base = final_base(rows)
-            parts = base.parts
-            if name == "radial":
-                parts = [*parts[:-1], base.radial(far)]
-            elif name == "knn":
-                parts = [*parts, base.local(near, base.residuals(), "kriging", size)]
-            elif name == "kernel":
-                parts = [*parts[:-1], base.local(far, base.rows.y, "kernel", size)]
-            return Member(name, parts, own_link.covering(rows.y))
-
-        settings: dict[str, Any] = {
-            "target": {1.0: "as is", 0.5: "square root", 0.0: "log"}[link.power]
-        }
-        found = Entry(name, settings, float(errors[best]), build, own_link.back(outcomes[best]))
+    def entry(self, name: str, outcomes: Floats) -> Entry:
+        parameter, values = _SETTINGS[name]
+        links, raw = zip(
+            *(_aimed(self.link, found, self.validation) for found in outcomes), strict=True
+        )
+        errors = np.array(raw)
+        settings: dict[str, Any] = {"target": _TARGETS[self.link.power]}
         if name != "spline":
-            # The distance was learned from these same rows, which flatters it by about this much.
-            found.error *= 1 + min(0.5 * len(np.unique(terms.owners)) / len(data), 1.0)
             settings["distance"] = "learned"
-        if len(errors) > 1:
-            parameter = "k" if name == "knn" else "width"
-            settings[parameter] = size if name == "knn" else round(size, 3)
-            found.curve = curve(
-                parameter, sizes[name], errors * (found.error / (errors[best] or 1))
-            )
-        return found
+            # The distance was learned from these same rows, which flatters it by about this much.
+            errors *= 1 if self.crowded else 1 + 0.7 * self.columns / len(self.data)
+        best = int(errors.argmin())
+        if parameter == "penalty" and errors[1] <= errors[best] * (1 + self.validation.margin / 2):
+            best = 1  # the likelihood's own choice is the steadier one
+        build = partial(self.build, name, values[best], links[best])
+        predictions, shown = links[best].back(outcomes[best]), curve(parameter, values, errors)
+        return Entry(
+            name,
+            settings | {parameter: values[best]},
+            float(errors[best]),
+            build,
+            predictions,
+            shown,
+        )
 
-    outcomes = np.split(validation.each(predict), np.cumsum([len(s) for s in sizes.values()])[:-1])
-    return [entry(name, found) for name, found in zip(sizes, outcomes, strict=True)]
+
+def tune(validation: Validation) -> list[Entry]:
+    search = _Search(validation)
+    ends = np.cumsum([len(_SETTINGS[name][1]) for name in search.names])
+    outcomes = np.split(validation.each(search.predict), ends[:-1])
+    return [search.entry(name, found) for name, found in zip(search.names, outcomes, strict=True)]

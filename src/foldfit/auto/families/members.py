@@ -88,9 +88,13 @@ class Local:
     y: Floats
     weights: Floats | None
 
+    @property
+    def rows(self) -> Rows:
+        return Rows(self.x, self.y, self.weights)
+
     @cached_property
     def _predict(self) -> Callable[[Floats], Floats]:
-        return self.rule.on(Rows(self.x, self.y, self.weights))
+        return self.rule.on(self.rows)
 
     def predict(self, x: Floats) -> Floats:
         return self._predict(self.space.place(x))

@@ -31,7 +31,9 @@ class Validation:
         self.splits: Splits = data.layout.folds(count, INNER_DRAW)
         if most is not None and sum(map(len, tested_rows(self.splits))) > most:
             # The last folds of a time series are most like what comes next.
-            wanted = min(-(-most // len(self.splits[count - 1].test)), count)
+            # No one stretch is typical, so it gets at least three.
+            needed = -(-most // len(self.splits[count - 1].test))
+            wanted = min(max(needed, 1 if data.layout.times is None else 3), count)
             kept = (self.splits[number] for number in range(count - wanted, count))
             self.splits = [Split(split.train, split.test[: 2 * most]) for split in kept]
         tested = np.concatenate(tested_rows(self.splits))
