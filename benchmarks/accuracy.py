@@ -63,6 +63,8 @@ def compare(title, tables):
         "",
         f"**{means[3]:.2f}**",
     )
+    medians = np.median(ratios, axis=0)
+    row("median", "", "", *(f"{value:.3f}" for value in medians[:3]), "", f"{medians[3]:.2f}")
     print()
 
 

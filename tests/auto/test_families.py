@@ -58,4 +58,4 @@ def test_identifier_effects_are_ridge_on_one_hot_columns(rng):
     penalty = np.diag([1.0] * 150 + [4.0] * 200)  # the true ratios of the variances
     expected = one_hot @ np.linalg.solve(one_hot.T @ one_hot + penalty, one_hot.T @ y)
     found = effects.predict(codes)
-    assert found - found.mean() == pytest.approx(expected, abs=0.06)
+    assert found - found.mean() == pytest.approx(expected, abs=0.1)

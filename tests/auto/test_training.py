@@ -147,6 +147,14 @@ def test_dates_give_trend_and_cycles(rng):
     assert foldfit.fit(data[:1300], "y", time="when").score(data[1300:])["rmse"] < 0.15
 
 
+def test_a_date_beside_its_month_and_day_extrapolates_calmly(rng):
+    days = rng.integers(0, 365, 30_000)
+    y = rng.normal(size=365)[days] + rng.normal(size=30_000)
+    when = pl.Series(np.datetime64("2023-01-01") + days)
+    data = pl.DataFrame({"when": when, "month": when.dt.month(), "day": when.dt.day(), "y": y})
+    assert foldfit.fit(data.filter(days < 304), "y").score(data.filter(days >= 304))["rmse"] < 2
+
+
 def test_a_transformed_target_still_aims_at_the_mean(rng):
     x = rng.normal(size=(6000, 3))
     y = np.exp(x.sum(axis=1) / 2 + rng.normal(0, 0.6, 6000))

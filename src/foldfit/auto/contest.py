@@ -1,12 +1,13 @@
 """Tune every candidate on the same folds, and choose one or blend a few."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
 from foldfit.auto.dataset import Dataset
 from foldfit.auto.families import flexible, plain
+from foldfit.auto.families.filling import Filling
 from foldfit.auto.families.members import Blend, Constant, Entry, Member
 from foldfit.auto.families.validation import Validation, first_tied
 from foldfit.auto.options import Options
@@ -20,12 +21,14 @@ class Contest:
     entries: list[Entry]  # simplest first
     shares: dict[str, float]  # of the winners
     blend: dict[str, Any] | None = None  # its line on the leaderboard
+    ignored: list[int] = field(default_factory=list)
 
     @property
     def chosen(self) -> str:
         return "blend" if len(self.shares) > 1 else next(iter(self.shares))
 
     def build(self, data: Dataset) -> Blend:
+        data = data.ignoring(self.ignored)
         winners = [entry for entry in self.entries if entry.name in self.shares]
         members, weights = [e.build(data) for e in winners], [self.shares[e.name] for e in winners]
         return Blend(members, weights, float(data.y.min()), float(data.y.max()))
@@ -69,20 +72,53 @@ def named_winner(entries: list[Entry], margin: float, variance: float) -> Contes
     return Contest(entries, {best.name: 1.0})
 
 
-def hold(data: Dataset, options: Options) -> Contest:
-    automatic, folds = not options.models, options.folds
-    if automatic:
-        most = None if folds else _VALIDATION_ROWS
-        validation = Validation(data.without_copies, folds or 5, most)
-    else:
-        quick = folds or set(options.models) <= set(plain.FORMULAS)
-        validation = Validation(data, folds or 10, None if quick else 3 * _VALIDATION_ROWS)
+def _baseline(validation: Validation) -> Entry:
     means = validation.each(lambda train, x: mean_member(train).predict(x))
-    entries = [Entry("mean", {}, float(validation.error(means)), mean_member, means)]
-    if not automatic:
-        entries += [plain.tune(name, validation, options) for name in options.models]
-        return named_winner(entries, validation.margin, validation.variance)
+    return Entry("mean", {}, float(validation.error(means)), mean_member, means)
 
+
+def _hold_named(data: Dataset, options: Options) -> Contest:
+    quick = options.folds or set(options.models) <= set(plain.FORMULAS)
+    validation = Validation(data, options.folds or 10, None if quick else 3 * _VALIDATION_ROWS)
+    entries = [_baseline(validation), *(plain.tune(n, validation, options) for n in options.models)]
+    return named_winner(entries, validation.margin, validation.variance)
+
+
+def _calendar_numbers(data: Dataset) -> list[int]:
+    """Small whole numbers that merely step up with a date, such as its year.
+
+    They say nothing more than it does, and offsetting curves on the two go wild beyond the data.
+    """
+    clock = data.slots.clock
+    if clock < 0:
+        return []
+    numbers = Filling.learn(data).numbers(data.sample.x)
+    falls = -np.diff(numbers[np.argsort(numbers[:, clock])], axis=0).clip(max=0).sum(axis=0)
+    extent = np.ptp(numbers, axis=0)
+    steps = (falls <= extent / 2) & (extent > 1) & (extent < 60) & np.all(numbers % 1 == 0, axis=0)
+    return [int(slot) for slot in np.flatnonzero(steps) if slot != clock]
+
+
+def _validation(data: Dataset, options: Options) -> Validation:
+    """For a forecast, it ignores a trend that has not clearly paid off on later rows."""
+
+    def without(numbers: list[int]) -> Validation:
+        most = None if options.folds else _VALIDATION_ROWS
+        return Validation(data.without_copies.ignoring(numbers), options.folds or 5, most)
+
+    ignored, trend = _calendar_numbers(data), data.slots.trend
+    if trend < 0 or len(data.slots.numbers) == len(ignored) + 1:
+        return without(ignored)
+    both = without([*ignored, trend]), without(ignored)
+    errors = np.array([plain.tune("linear", each, options).error for each in both])
+    return both[first_tied(errors, 0.05, both[0].variance)]
+
+
+def hold(data: Dataset, options: Options) -> Contest:
+    if options.models:
+        return _hold_named(data, options)
+    validation = _validation(data, options)
+    entries = [_baseline(validation)]
     numbers = len(data.slots.numbers)
     entries.append(plain.tune("linear", validation, options))
     if 0 < 6 * numbers <= min(len(data), 6 * 60):
@@ -95,6 +131,7 @@ def hold(data: Dataset, options: Options) -> Contest:
     errors = np.array([entry.error for entry in entries])
     margin, variance = validation.margin, validation.variance
     contest = Contest(entries, {entries[first_tied(errors, margin, variance)].name: 1.0})
+    contest.ignored = validation.data.slots.ignored
     shares, error = _blend(entries, validation)
     if len(shares) > 1:
         rounded = {name: round(share, 3) for name, share in shares.items()}

@@ -44,6 +44,10 @@ class Dataset:
         parts = self.rows.take(index), self.slots, self.layout.take(index)
         return Dataset(*parts, self.draws[index], self.places[index])
 
+    def ignoring(self, numbers: list[int]) -> "Dataset":
+        same = numbers == self.slots.ignored
+        return self if same else replace(self, slots=replace(self.slots, ignored=numbers))
+
     def with_targets(self, y: Floats) -> "Dataset":
         return replace(self, rows=replace(self.rows, y=y.reshape(len(self), -1)))
 

@@ -110,7 +110,7 @@ def _describe_member(member: Member, settings: dict[str, Any], schema: Schema, n
     if member.link.power != 1:
         text += f", fitted to the target's {settings['target']}"
     if isinstance(first := member.parts[0], Effects):
-        text += ", plus an effect for each " + " and ".join(
+        text += ", plus an effect for each value of " + ", ".join(
             schema.owners[s].name for s in first.slots
         )
     return text

@@ -62,6 +62,8 @@ class Slots:
     levels: list[int]
     uses: list[str]  # "dense", "identifier", or "recurring" for a number's second part
     trend: int  # the number that says when a row happened, or -1
+    clock: int  # the trend or else the first date, or -1
+    ignored: list[int] = field(default_factory=list)  # numbers that are held at their mean
 
     def coded(self, *uses: str) -> list[tuple[int, int]]:
         """(matrix column, levels) of the codes with these uses."""
@@ -119,13 +121,17 @@ class Schema:
             for column, count in codes
         ]
         names = [column.name for column, _ in numbers]
+        trend = names.index(self.time) if self.time in names else -1
         return Slots(
             [f"{column.name} ({part})" if part else column.name for column, part in numbers],
             [column.blank_share > 0 and part in ("", "days") for column, part in numbers],
             [column.name + " (weekday)" * (column.kind == "date") for column, _ in codes],
             [count for _, count in codes],
             uses,
-            names.index(self.time) if self.time in names else -1,
+            trend,
+            trend
+            if trend >= 0
+            else next((n for n, (_, part) in enumerate(numbers) if part == "days"), -1),
         )
 
     def level_names(self, slot: int) -> list[str]:

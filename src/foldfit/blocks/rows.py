@@ -88,9 +88,9 @@ class SeparateColumns:
         return np.concatenate(parts, dtype=np.float64).reshape(len(parts), -1).T
 
 
-def totals(labels: Indices, values: Floats | None = None) -> Floats:
+def totals(labels: Indices, values: Floats | None = None, length: int = 0) -> Floats:
     """The sum of the values under each label, or their count."""
-    return np.asarray(np.bincount(labels, values), np.float64)
+    return np.asarray(np.bincount(labels, values, length), np.float64)
 
 
 def is_sparse(x: Matrix) -> bool:

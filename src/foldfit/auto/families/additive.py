@@ -51,11 +51,13 @@ class AdditiveTerms(Terms):
     units: Floats
     centres: Floats  # of the warped columns
     spreads: Floats
-    lows: Floats  # where the plain lines level off
+    lows: Floats
     highs: Floats
+    margins: Floats  # how far past those an effect goes on, before it levels off
     knots: list[Floats]
     angles: list[Floats]  # at the knots, from 0 to pi
     cosines: Indices  # how many each column has
+    slopes: Floats  # of each of the numbers' terms, overall, against its own column
     strengths: Floats | None = None  # each term's penalty
 
     @staticmethod
@@ -94,19 +96,26 @@ class AdditiveTerms(Terms):
             np.fmin(np.fmin.reduce(numbers), filling.means),
             np.fmax(np.fmax.reduce(numbers), filling.means),
         )
-        margin = (highs - lows) * np.where(np.arange(len(lows)) == data.slots.trend, 10, 0.25)
-        return AdditiveTerms(
+        margins = (highs - lows) * np.where(np.arange(len(lows)) == data.slots.trend, 10, 0.25)
+        terms = AdditiveTerms(
             filling,
             origins,
             units,
             centres,
             spreads,
-            lows - margin,
-            highs + margin,
+            lows,
+            highs,
+            margins,
             knots,
             angles,
             np.array(cosines, np.intp),
+            np.zeros(2 * len(origins) + sum(cosines)),
         )
+        sample = terms.of_numbers(filling.numbers(data.rows.x[:2000]))
+        sample -= sample.mean(axis=1, keepdims=True)
+        plain = sample[len(origins) + terms.owners[: len(sample)]]
+        slopes = np.einsum("tr,tr->t", sample, plain) / (np.einsum("tr,tr->t", plain, plain) + 1e-9)
+        return replace(terms, slopes=slopes)
 
     @cached_property
     def _waves(self) -> tuple[Indices, Indices]:
@@ -153,12 +162,17 @@ class AdditiveTerms(Terms):
         warped = (np.arcsinh((numbers - self.origins) / self.units) - self.centres) / self.spreads
         return np.asarray(np.clip(warped, -_WARPED_REACH, _WARPED_REACH))
 
-    def of_numbers(self, numbers: Floats, out: Floats) -> None:
-        """Fill the first rows of terms x rows `out`."""
+    def of_numbers(self, numbers: Floats, out: Floats | None = None) -> Floats:
+        """The numbers' terms x rows, in the first rows of `out`.
+
+        Past the training range each term follows its overall slope, and so does any effect. The
+        terms' own ends would not do: their large coefficients cancel only within the range.
+        """
         count = numbers.shape[1]
-        out[:count] = self.warped(numbers).T
-        plain = np.clip(numbers, self.lows, self.highs)
-        out[count : 2 * count] = ((plain - self.filling.means) / self.filling.spreads).T
+        out = np.empty((self.number_terms, len(numbers))) if out is None else out
+        inside = np.clip(numbers, self.lows, self.highs)
+        out[:count] = self.warped(inside).T
+        out[count : 2 * count] = ((inside - self.filling.means) / self.filling.spreads).T
         curved = np.flatnonzero(self.cosines)
         angles = [np.interp(numbers[:, c], self.knots[c], self.angles[c]) for c in curved]
         wave = np.cos(angles).reshape(len(curved), len(numbers))
@@ -169,6 +183,11 @@ class AdditiveTerms(Terms):
             out[start : start + len(wave)] = wave
             start += len(wave)
             wave, before = twice * wave - before, wave
+        if len(beyond := np.flatnonzero((numbers != inside).any(axis=1))):
+            excess = np.clip(numbers[beyond] - inside[beyond], -self.margins, self.margins)
+            by_term = (excess / self.filling.spreads).T[self.owners[:start]]
+            out[:start, beyond] += self.slopes[:, None] * by_term
+        return out
 
     @property
     def number_terms(self) -> int:

@@ -48,8 +48,7 @@ class Features:
         count, numbers = terms.number_terms, len(terms.origins)
         effects = np.zeros((count, numbers))
         effects[np.arange(count), terms.owners[:count]] = coefficients[:count]
-        sample = np.empty((count, min(len(x), 2000)))
-        terms.of_numbers(terms.filling.numbers(x[:2000]), sample)
+        sample = terms.of_numbers(terms.filling.numbers(x[:2000]))
         spreads = (effects.T @ sample).std(axis=1).tolist()
         effects /= np.maximum(spreads, 1e-300)
         tables = []
@@ -84,8 +83,7 @@ class Features:
 
     def place_block(self, x: Floats) -> Floats:
         filling, numbers = self.terms.filling, len(self.terms.origins)
-        terms = np.empty((len(self.effects), len(x)))
-        self.terms.of_numbers(filling.numbers(x), terms)
+        terms = self.terms.of_numbers(filling.numbers(x))
         effects = np.clip(terms.T @ self.effects, -50, 50)
         parts = [terms[:numbers].T, effects, filling.flags(x), *filling.lookup(x, self.tables)]
         used = self.scales > 0

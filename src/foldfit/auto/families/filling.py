@@ -37,9 +37,9 @@ class Filling:
 
     def numbers(self, x: Floats) -> Floats:
         numbers = x[:, : len(self.means)]
-        return (
-            np.where(blank, self.means, numbers) if (blank := np.isnan(numbers)).any() else numbers
-        )
+        blank = np.isnan(numbers)
+        blank[:, self.slots.ignored] = True
+        return np.where(blank, self.means, numbers) if blank.any() else numbers
 
     def flags(self, x: Floats) -> Floats:
         return np.isnan(x[:, np.flatnonzero(self.slots.incomplete)]).astype(np.float64)

@@ -124,6 +124,11 @@ def _predict_all(fits: list[LeastSquares], x: Floats) -> Floats:
     return replace(formulas[0], level=levels, coefficients=coefficients).predict(x).T
 
 
+def _terms_for(train: Dataset, shared: AdditiveTerms) -> AdditiveTerms:
+    """Knots that reached into a forecast's future would leave the curves there unconstrained."""
+    return shared if train.layout.times is None else AdditiveTerms.learn(train)
+
+
 def _choose_link(validation: Validation, terms: AdditiveTerms) -> tuple[Link, Floats]:
     """The transform that suits the additive fit best, in the user's units, and its variances."""
     data = validation.data
@@ -139,8 +144,9 @@ def _choose_link(validation: Validation, terms: AdditiveTerms) -> tuple[Link, Fl
         return links[0], tuned[0]
 
     def predict(train: Dataset, x: Floats) -> Floats:
-        summary = summarise(transformed(train.rows), terms)
-        fits = [smooth_fit(summary.of_target(n), terms.penalised(v)) for n, v in enumerate(tuned)]
+        own = _terms_for(train, terms)
+        summary = summarise(transformed(train.rows), own)
+        fits = [smooth_fit(summary.of_target(n), own.penalised(v)) for n, v in enumerate(tuned)]
         return _predict_all(fits, x)
 
     found = validation.each(predict)
@@ -234,7 +240,8 @@ class _Search:
 
     def predict(self, train: Dataset, x: Floats) -> Floats:
         """Every setting of every family x rows, before the link is undone."""
-        base = self._base(train, self.terms, None if len(self.data) < _SMALL else self.variances)
+        terms = _terms_for(train, self.terms)
+        base = self._base(train, terms, None if len(self.data) < _SMALL else self.variances)
         values = {name: _SETTINGS[name][1] for name in self.names}
         found = [_predict_all(base.splines(values["spline"]), x)]
         if self.columns:

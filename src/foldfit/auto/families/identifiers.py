@@ -11,7 +11,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from foldfit.auto.families.members import Part
-from foldfit.blocks.rows import Floats, Rows
+from foldfit.blocks.rows import Floats, Indices, Rows, totals
+
+_USUAL_ROWS = 40  # a level's noise is estimated as if it also had this many typical rows
 
 
 @dataclass(frozen=True)
@@ -27,45 +29,73 @@ class Effects:
         return sum(parts, np.zeros(len(x)))
 
 
-def fit_effects(rows: Rows, residuals: Floats, coded: list[tuple[int, int]]) -> Effects:
-    """Only columns whose levels differ by more than chance get effects."""
+class _Column:
+    """One column's effects, while they are being fitted."""
+
+    def __init__(self, codes: Indices, levels: int, weights: Floats) -> None:
+        self.codes, self.masses = codes, totals(codes, weights, levels + 1)
+        self.effects, self.penalty, self.freedom = np.zeros(levels + 1), 0.0, 0.0
+
+    def stands_out(self, weighted: Floats, noise: float) -> bool:
+        """Whether the levels differ by more than chance. If so, that gives a first penalty."""
+        seen, rows = np.count_nonzero(self.masses), len(self.codes)
+        sums = totals(self.codes, weighted, len(self.masses))
+        excess = np.sum(sums**2 / (self.masses + 1e-300)) / noise - seen
+        self.penalty = float(self.masses.sum() / max(excess, 1e-9))
+        return bool(seen < rows and excess > 3 * np.sqrt(2 * seen * max(1 - seen / rows, 0.01)))
+
+    def update(self, weighted: Floats) -> Floats:
+        """Refit to the weighted residuals, and return each level's change."""
+        sums = totals(self.codes, weighted, len(self.masses)) + self.masses * self.effects
+        shares = 1 / (self.masses + self.penalty)
+        self.freedom = float(self.masses @ shares)
+        level = sums @ shares / self.freedom  # the intercept is not shrunk
+        before, self.effects = self.effects, (sums - level * self.masses) * shares
+        return self.effects - before
+
+
+def _backfit(
+    rows: Rows, residuals: Floats, coded: list[tuple[int, int]]
+) -> tuple[dict[int, _Column], Floats]:
     weights = rows.all_weights
     left = residuals - weights @ residuals / weights.sum()
     noise = float(weights @ left**2) / len(left)
-    codes, masses, effects, penalties, freedom = {}, {}, {}, {}, {}
-    for slot, levels in coded if noise else []:
-        code = rows.x[:, slot].astype(np.intp) % (levels + 1)
-        mass = np.bincount(code, weights, levels + 1)
-        mass[-1] = np.inf
-        seen = np.count_nonzero(mass) - 1
-        between = (
-            np.sum(np.bincount(code, weights * left, levels + 1) ** 2 / (mass + 1e-300)) / noise
-        )
-        if between > seen + 3 * np.sqrt(2 * seen * max(1 - seen / len(left), 0.01)) and seen < len(
-            left
-        ):
-            codes[slot], masses[slot], effects[slot] = code, mass, np.zeros(levels + 1)
-            penalties[slot], freedom[slot] = weights.sum() / (between - seen), 0.0
-    for _ in range(40 if codes else 0):
+    every = {
+        slot: _Column(rows.x[:, slot].astype(np.intp) % (n + 1), n, weights) for slot, n in coded
+    }
+    columns = {
+        slot: c for slot, c in every.items() if noise and c.stands_out(weights * left, noise)
+    }
+    for _ in range(40):
         moved = 0.0
-        for slot, code in codes.items():
-            mass = np.append(masses[slot][:-1], 0.0)
-            sums = np.bincount(code, weights * left, len(mass)) + mass * effects[slot]
-            shares = 1 / (masses[slot] + penalties[slot])
-            level = sums @ shares / (mass @ shares)  # the intercept is not shrunk
-            effect = (sums - level * mass) * shares
-            step = effect - effects[slot]
-            left -= step[code]
+        for column in columns.values():
+            step = column.update(weights * left)
+            left -= step[column.codes]
             left -= weights @ left / weights.sum()
-            effects[slot], freedom[slot] = effect, float(mass @ shares)
-            moved += float(mass @ step**2)
-            noise = float(weights @ left**2) / max(len(left) - sum(freedom.values()), 1)
-            penalties[slot] = max(
-                noise * freedom[slot] / (effect @ effect + 1e-300), 1e-6 * weights.mean()
+            moved += float(column.masses @ step**2)
+            noise = float(weights @ left**2) / max(
+                len(left) - sum(c.freedom for c in columns.values()), 1
             )
-        if moved < 1e-5 * noise * len(left):
+            penalty = noise * column.freedom / (column.effects @ column.effects + 1e-300)
+            column.penalty = float(max(penalty, 1e-6 * weights.mean()))
+        if moved <= 1e-5 * noise * len(left):
             break
-    return Effects(list(effects), list(effects.values()))
+    return columns, left
+
+
+def fit_effects(rows: Rows, residuals: Floats, coded: list[tuple[int, int]]) -> Effects:
+    """Only columns whose levels differ by more than chance get effects."""
+    columns, left = _backfit(rows, residuals, coded)
+    if len(columns) > 1:
+        # An erratic viewer says less about a film, so fit again with such rows counting less.
+        codes = min(columns.values(), key=lambda column: column.freedom).codes
+        squares = rows.all_weights * left**2 / (rows.all_weights @ left**2 / len(left) + 1e-300)
+        noisiness = (totals(codes, squares) + _USUAL_ROWS) / (totals(codes) + _USUAL_ROWS)
+        steadied = replace(rows, weights=rows.all_weights / noisiness[codes])
+        columns, _ = _backfit(steadied, residuals, [pair for pair in coded if pair[0] in columns])
+    for column in columns.values():
+        column.effects[-1] = 0.0
+    return Effects(list(columns), [column.effects for column in columns.values()])
 
 
 def with_effects(
