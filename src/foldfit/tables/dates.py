@@ -65,5 +65,7 @@ def parse_dates(cells: pl.Series, order: str) -> pl.Series:
         for shape, spelling in formats.items()
     )
     seconds = pl.when(pl.col("clock").is_null()).then(0.0).otherwise(_seconds(pl.col("clock")))
-    moment = date.cast(pl.Datetime("us")) + pl.duration(microseconds=(seconds * 1e6).round())
+    moment = date.cast(pl.Datetime("us")) + pl.duration(
+        microseconds=(seconds.cast(pl.Float64) * 1e6).round().cast(pl.Int64)
+    )
     return split.with_columns(day).select(moment)[:, 0]
