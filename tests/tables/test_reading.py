@@ -161,6 +161,24 @@ def test_another_column_can_settle_the_decimal_mark(save):
     assert read_table(save("a;b\n1,234;0,5\n2,500;2\n"))["a"].to_list() == [1.234, 2.5]
 
 
+@pytest.mark.parametrize(
+    ("head", "names"),
+    [
+        ("Lab run, March\nx,y\n", ["x", "y"]),
+        ("Report,draft\n\nx,y\n", ["x", "y"]),
+        ("x,y\n(m),kg\n", ["x", "y"]),
+        ("2019,2020\n", ["2019", "2020"]),
+        (",y\n", ["x1", "y"]),
+        ("x,x\n", ["x", "x (2)"]),
+        ("# made by hand\n# t y\n", ["t", "y"]),
+    ],
+)
+def test_headers(save, head, names):
+    body = "1,2.5\n3,4\n5,7\n8,1\n"
+    table = read_table(save(head + (body if "," in head else body.replace(",", " "))))
+    assert (table.columns, table.height) == (names, 4)
+
+
 def test_one_column(save):
     assert read_table(save("dose\n1,5\n2,25\n3\n"))["dose"].to_list() == [1.5, 2.25, 3]
     assert read_table(save("town\nNew York\nSan Juan\n"))["town"].to_list() == [

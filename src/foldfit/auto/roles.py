@@ -20,6 +20,7 @@ _IDENTIFIER = re.compile(
     r"(?i:(^|[\W_])(id|uuid|zip|zipcode|postcode|sku)$|^id[\W_])|[a-z](Id|ID)$"
 )
 _RUN_TOGETHER = re.compile(r"(?i)(user|movie|film|item|product|customer|store|order|patient|row)id")
+_QUANTITY = re.compile(r"(?i)year|^([xt]|time|hour|day|week|month|period|age|dose|step|epoch)s?$")
 _COUNTER = re.compile(r"(?i)(row\w*|index|idx|no|nr|obs|#|unnamed: \d+|)\.?")
 
 
@@ -50,6 +51,8 @@ class Roles:
             return [table.find(name, f"--{option}") for name in getattr(options, option)]
 
         target = table.find(options.target, "the target")
+        if f"{target} (2)" in table.names:
+            raise InputError(f"{table.source} has several columns named {target!r}. Rename one.")
         weights, group, time = one("weights"), one("group"), one("time")
         use, drop, categorical = many("use"), many("drop"), many("categorical")
         special = [name for name in (target, weights, group) if name is not None]
@@ -149,7 +152,7 @@ def _is_whole(values: Floats) -> bool:
 def _is_counter(
     name: str, values: Floats, low: float, high: float, rows: int, *, sampled: bool
 ) -> bool:
-    if rows < 8 or (low >= 1000 and high <= 2200 and rows < 500) or re.search("(?i)year", name):
+    if rows < 8 or (low >= 1000 and high <= 2200 and rows < 500) or _QUANTITY.search(name):
         return False
     steps = np.diff(values)
     if high - low + 1 == rows and (sampled or low in (0, 1) or np.all(np.abs(steps) == 1)):

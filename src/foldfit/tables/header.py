@@ -7,6 +7,11 @@ from collections.abc import Sequence
 from foldfit.tables.reading import NUMBER_MARKERS
 
 _FIGURE = re.compile(r"[-+−(\s$€£¥₹]*[.,]?\d[\d\s.,'’:/TZ+-]*([eE][-+]?\d+)?[\s%$€£¥₹)]*")
+_YEAR = re.compile(r"(1[89]|2[01])\d\d")
+_UNIT = re.compile(
+    r"(?i)[(\[].*[)\]]|.*[%°$€£²³µ].*|\w{1,4}/\w{1,4}|\W*|[kcm]?(m|g|s|l|w|v|pa|hz|j)[23]?|min|h|k|"
+    r"deg ?[cf]?|pp[mb]|eur|usd|gbp|percent|years|days|hours|units?|count|ft|in|lbs?|mph"
+)
 _MARKER = re.compile(NUMBER_MARKERS)
 
 
@@ -17,6 +22,17 @@ def is_figure(cell: str) -> bool:
 
 def is_word(cell: str) -> bool:
     return not is_figure(cell) and not _MARKER.match(cell)
+
+
+def _counts_or_years(first: Sequence[str], second: Sequence[str], figures: list[int]) -> bool:
+    """Whether a first row names its columns by number: 0, 1, 2, ... or 2019, 2020, ..."""
+
+    def years(row: Sequence[str]) -> bool:
+        cells = [row[column] for column in sorted(figures) if column < len(row)]
+        return len(cells) > 1 and all(map(_YEAR.fullmatch, cells)) and cells == sorted(set(cells))
+
+    counts = len(first) > 2 and list(first) == [str(column) for column in range(len(first))]
+    return counts or (years(first) and not years(second))
 
 
 def find_header(rows: Sequence[Sequence[str]], *, no_header: bool) -> tuple[int | None, int]:
@@ -46,23 +62,25 @@ def find_header(rows: Sequence[Sequence[str]], *, no_header: bool) -> tuple[int 
     full = [
         number
         for number, row in enumerate(rows)
-        if (2 * filled[number] > width or (filled[number] and not row[0] and words(number)))
-        and not (row[0].startswith("# ") and filled[number] != width)
+        if 2 * filled[number] > width or (filled[number] and not row[0] and words(number))
     ] or [next(number for number, count in enumerate(filled) if count)]
     if not no_header:
-        counting = [str(column) for column in range(len(rows[full[0]]))]
-        if not figures or (len(counting) > 2 and list(rows[full[0]]) == counting):
+        if not figures or _counts_or_years(rows[full[0]], rows[full[:2][-1]], figures):
             return full[0], full[0] + 1
         for place, number in enumerate(full[:12]):
             # After rows that look like data, one stray word does not make a header.
             if words(number) and (not place or not has_figures(number)):
                 if place > 2 and words(number) < 2:
                     break
-                while number + 1 in full and words(number + 1) > words(number):
-                    number += 1
-                below = number + 1  # a row of units has words where the figures belong
-                units = below + 1 < len(rows) and not has_figures(below) and words(below) > 0
-                return number, below + units
+                for below in range(number + 1, len(rows) - 1):
+                    cells = [rows[below][c] for c in figures if c < len(rows[below])]
+                    if has_figures(below) or (filled[below] and not words(below)):
+                        break
+                    if filled[below] and all(map(_UNIT.fullmatch, cells)):
+                        return number, below + 1
+                    if words(below) >= words(number) and len(set(cells)) == len(cells):
+                        number = below  # the row above was a title that held the separator
+                return number, number + 1
     first = full[0]
     while first and has_figures(first - 1) and not words(first - 1):
         first -= 1

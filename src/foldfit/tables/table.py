@@ -78,7 +78,7 @@ class Table:
     def match(self, name: str) -> str | None:
         """The column of this name, whatever its case and spacing."""
         matches = self._folded.get(fold_name(name), [])
-        if f"{fold_name(name)} (2)" in self._folded or (len(matches) > 1 and name not in matches):
+        if len(matches) > 1 and name not in matches:
             raise InputError(f"{self.source} has several columns named {name!r}. Rename one.")
         return name if name in matches else next(iter(matches), None)
 

@@ -124,6 +124,10 @@ def find_layout(head: bytes, reading: Reading, source: str, *, whole: bool) -> T
     except _BadLine as fault:
         raise InputError(f"Line {fault.args[0]:,} of {source} {fault.args[1]}.") from None
     rows = [row or [""] for _, row in records]
+    for row in rows:  # NumPy and gnuplot write their header as a comment
+        if row[0] == "#" and separator.startswith(" ") and len(row) > 1:
+            del row[0]
+        row[0] = row[0].removeprefix("# ")
     check_width(max(map(len, rows), default=0), source)
     header, start = find_header(rows, no_header=reading.no_header)
     body = [row for row in rows[start:] if any(row)]

@@ -57,7 +57,8 @@ def _closes(cells: pl.DataFrame) -> bool:
         among_figures = 2 * sum(is_figure(cell.strip()) for cell in above) > len(above)
         wordier = len(note.split()) > 1 + max((len(cell.split()) for cell in above), default=0)
         return among_figures or wordier or note.startswith(("#", "*")) or ": " in note
-    return _sums_in_last_row(cells) >= (2 if all(row) else 1)
+    # With no label and no blank, a few rows could add up by chance.
+    return _sums_in_last_row(cells) >= (1 if not all(row) else 2 if cells.height > 8 else math.inf)
 
 
 def _sums_in_last_row(cells: pl.DataFrame) -> int:
