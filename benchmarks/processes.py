@@ -71,6 +71,7 @@ def reading(folder):
         town=random.choice(["Leeds", "New York", "Oslo"], rows),
     )
     table.write_csv(path := folder / "large.csv")
+    os.sync()  # or the first side to be timed would share the cores with the disk
     (ours, spent), (theirs, reference) = (
         best_time(lambda: foldfit.read_table(path), 4),
         best_time(lambda: pl.read_csv(path), 4),

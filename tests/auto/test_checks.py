@@ -63,6 +63,12 @@ def test_years_and_wanted_columns_are_never_dropped(clean):
     assert foldfit.fit(data["n", "y"], "y", degree=1).summary["columns"]["n"] == "number"
 
 
+@pytest.mark.parametrize("drop", [[], ["week_id"]])
+def test_a_time_column_may_be_named_like_an_identifier_or_dropped(clean, drop):
+    data = clean.with_columns(week_id=ROW // 5)
+    assert foldfit.fit(data, "y", time="week_id", drop=drop, degree=1).score(data)["r2"] > 0.7
+
+
 def test_new_data_is_matched_by_name_and_checked(clean):
     model = foldfit.fit(clean, "y")
     expected = model.predict(clean)

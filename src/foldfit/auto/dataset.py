@@ -137,8 +137,8 @@ def labelled_rows(
     if schema.group in typed.columns:
         name = _complete(typed, schema.group or "", "--group").name
         layout = Layout(content_hashes(typed, [name], seed), unit=f"groups in {name!r}")
-    elif schema.time is not None:
-        times = as_numbers(_complete(typed, schema.time, "--time"))
+    elif schema.time in typed.columns:
+        times = as_numbers(_complete(typed, schema.time or "", "--time"))
         layout = Layout(draws, times, f"different times in {schema.time!r}")
     y = np.array(typed[schema.target.name].to_numpy()[:, None])
     dataset = Dataset(Rows(schema.matrix(typed), y, weights), schema.slots, layout, draws, places)

@@ -184,7 +184,13 @@ def _cycles(days: Floats) -> list[str]:
 
 
 def _describe(
-    cells: pl.Series, codes: list[float], census: Census | None, notes: list[str], *, kept: bool
+    cells: pl.Series,
+    codes: list[float],
+    census: Census | None,
+    notes: list[str],
+    *,
+    kept: bool,
+    timed: bool = False,
 ) -> tuple[Column, str | None]:
     """A column, and the reason to drop it if there is one."""
     name, kind = cells.name, kind_of(cells)
@@ -226,7 +232,7 @@ def _describe(
     if not incomplete and _is_counter(name, present, low, high, rows, sampled=bool(census)):
         return column, "row counter"
     distinct = np.unique(present)
-    if is_named_identifier(name):
+    if is_named_identifier(name) and not timed:
         found, reason = _describe(spell_numbers(cells), [], census, notes, kept=kept)
         return (column if reason and kept else found), reason
     recurs = 32 < len(distinct) <= len(present) / 4
@@ -246,7 +252,14 @@ def decide(
     found = {}
     for name in roles.predictors:
         cells, kept = typed[name], roles.kept or name == roles.time or len(roles.predictors) == 1
-        found[name] = _describe(cells.filter(usable), codes.get(name, []), census, notes, kept=kept)
+        found[name] = _describe(
+            cells.filter(usable),
+            codes.get(name, []),
+            census,
+            notes,
+            kept=kept,
+            timed=name == roles.time,
+        )
         # Rows without a target leave gaps in a counter.
         gappy = cells.dtype == pl.Float64 and not census and not usable.all()
         if gappy and _describe(cells, [], None, [], kept=kept)[1] == "row counter":
