@@ -72,6 +72,8 @@ def reading(folder):
     )
     table.write_csv(path := folder / "large.csv")
     os.sync()  # or the first side to be timed would share the cores with the disk
+    for read in (foldfit.read_table, pl.read_csv) * 2:
+        best_time(lambda read=read: read(path))  # the allocator takes several reads to warm
     (ours, spent), (theirs, reference) = (
         best_time(lambda: foldfit.read_table(path), 4),
         best_time(lambda: pl.read_csv(path), 4),
