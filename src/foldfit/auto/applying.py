@@ -73,9 +73,9 @@ def score_in_pieces(fitted: Fitted, source: Source, budget: Budget) -> dict[str,
     errors = Errors()
 
     def add(table: Table, surprises: Surprises) -> int:
-        data = read_labelled(table, fitted.schema)
+        data, typed = read_labelled(table, fitted.schema)
         if len(data):
-            surprises.add(fitted.schema.typed(table)[data.places], data.rows.x)
+            surprises.add(typed[data.places], data.rows.x)
             clusters = data.layout.keys if data.layout.times is None else data.layout.clusters()
             grouped = data.layout.times is not None or table.match(fitted.schema.group or "")
             errors.add(

@@ -145,15 +145,15 @@ def labelled_rows(
     return dataset.take(np.argsort(draws, kind="stable")) if ordered else dataset
 
 
-def read_labelled(table: Table, schema: Schema) -> Dataset:
-    """New rows with their targets, to score a model on. Weights and groups count if present."""
+def read_labelled(table: Table, schema: Schema) -> tuple[Dataset, pl.DataFrame]:
+    """New rows to score a model on, and the typed table. Weights and groups count if present."""
     target = table.find(schema.target.name, "the target")
     extra = [table.column(target, "number").alias(schema.target.name)]
     for name, kind in ((schema.weights, "number"), (schema.group, "category")):
         if name is not None and (found := table.match(name)):
             extra.append(table.column(found, kind).alias(name))
     typed = schema.typed(table).with_columns(extra)
-    return labelled_rows(typed, schema, position_hashes(0, len(table), 0), 0, ordered=False)
+    return labelled_rows(typed, schema, position_hashes(0, len(table), 0), 0, ordered=False), typed
 
 
 def identity_columns(schema: Schema) -> list[str]:

@@ -129,7 +129,7 @@ def typed_table(table: Table, target: str | None) -> tuple[pl.DataFrame, list[st
 
 def read_test_file(training: Training, options: Options) -> Dataset:
     table = Source(options.test, options.reading).read()
-    test = read_labelled(table, training.schema)
+    test, _ = read_labelled(table, training.schema)
     if len(test) < 2:
         raise InputError(f"The --test table {table.source} has too few rows with a target.")
     training.summary["notes"] += [f"test file: {note}" for note in table.notes]
