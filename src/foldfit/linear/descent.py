@@ -44,7 +44,7 @@ class _Bowl:
         self.inverse_scale = np.divide(
             1, equations.scale, out=np.zeros(count), where=equations.varying
         )
-        products = equations.products[:count] * (self.inverse_scale / self.weight)[:, None]
+        products = equations.products * (self.inverse_scale / self.weight)[:, None]
         self.gram, self.right = products[:, :count] * self.inverse_scale, products[:, count:]
         self.ridge = exact.alpha * (equations.penalty * self.inverse_scale) ** 2 / self.weight
         self.curvature = self.gram + np.diag(self.ridge)

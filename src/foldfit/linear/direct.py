@@ -44,8 +44,9 @@ def summed_squares(summary: Summary, formula: Formula) -> tuple[Floats, bool]:
     squares, matrix = summary.squares, summary.matrix
     if summary.factored:
         within = np.square(matrix[:, targets] - matrix[:, :count] @ slopes).sum(axis=0)
+        within += summary.leftover[targets - count]
     else:
-        pull = matrix[:count, :count] @ slopes - 2 * matrix[:count, targets]
+        pull = matrix[:, :count] @ slopes - 2 * matrix[:, targets]
         within = squares[targets] + (slopes * pull).sum(axis=0)
     result = np.maximum(within, 0.0) + summary.weight * bias**2
     cancelled = squares[targets] + squares[:count] @ slopes**2
@@ -56,12 +57,14 @@ def fit_more(
     earlier: Summary | None, rows: Rows, terms: Terms, alpha: float, *, intercept: bool
 ) -> LinearFit:
     """Add rows to a fit. They cannot be read again, so the summary is kept as a factor."""
-    summary = summarise(rows, terms, factored=len(rows) < 16 * terms.count)
-    if not summary.factored:
-        unit = np.sqrt(np.where(summary.squares > 0, summary.squares, np.inf))
-        if np.linalg.eigvalsh(summary.matrix / np.outer(unit, unit))[0] < 1e-3:
-            summary = summarise(rows, terms, factored=True)
-    summary = earlier.as_factor().merge(summary.as_factor()) if earlier else summary.as_factor()
+    few = len(rows) < 16 * terms.count
+    summary = summarise(rows, terms, factored=few).as_factor()
+    # Each row of that factor is a direction of the terms. One far shorter than they has few digits.
+    units = np.where(summary.squares > 0, summary.squares, np.inf)
+    lengths = np.square(summary.matrix[:, : terms.count]) @ (1 / units[: terms.count])
+    if not few and min([*lengths, *(summary.leftover / units[terms.count :])]) < 1e-3:
+        summary = summarise(rows, terms, factored=True)
+    summary = earlier.as_factor().merge(summary) if earlier else summary
     solved = decompose(rows, terms, np.array([alpha]), intercept=intercept, summary=summary)
     return solve(*solved, alpha)
 

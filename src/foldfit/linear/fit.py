@@ -86,7 +86,9 @@ class LinearFit:
         """About the mean, or about zero if there is no intercept."""
         if self.equations is None:
             return np.full_like(self.squared_residuals, np.nan)
-        total = self.equations.products.diagonal()[self.formula.terms.count :]
+        summary = self.equations.summary
+        about_zero = summary.weight * summary.mean**2 * (not self.equations.intercept)
+        total = (summary.squares + about_zero)[summary.terms :]
         return np.asarray(1 - self.squared_residuals / np.where(total > 0, total, np.nan))
 
     @cached_property

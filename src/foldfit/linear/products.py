@@ -29,6 +29,7 @@ def _panel(tile: Floats, rows: int, i: int, j: int, zero: Any, sums: Floats) -> 
         b = multiply_add(others, tile[row, np.uint64(i + 1)], b)
         c = multiply_add(others, tile[row, np.uint64(i + 2)], c)
         d = multiply_add(others, tile[row, np.uint64(i + 3)], d)
+    width = sums.shape[1]
     at = i * width + j
     store(sums, at, load(sums, at, zero) + a)
     store(sums, at + width, load(sums, at + width, zero) + b)
@@ -47,10 +48,11 @@ def _accumulate(
     origin: Floats,
     tile: Floats,
     sums: Floats,
+    squares: Floats,
 ) -> None:
     """Add to the lower triangle of `sums`. Rows are `index[start:stop]`, or that range itself."""
     terms, targets = x.shape[1], y.shape[1]
-    used = terms + targets + 1
+    lead, used = terms + 1, terms + 1 + targets
     row_step, column_step = x.strides[0] // x.itemsize, x.strides[1] // x.itemsize
     by_rows, line = column_step <= row_step, 64 // x.itemsize
     for first in range(start, stop, len(tile)):
@@ -66,22 +68,24 @@ def _accumulate(
             if by_rows:
                 for j in range(terms):
                     tile[i, j] = x[row, j] - origin[j]
+            tile[i, terms] = 1.0
             for j in range(targets):
-                tile[i, terms + j] = y[row, j] - origin[terms + j]
-            tile[i, used - 1] = 1.0
+                tile[i, np.uint64(lead + j)] = y[row, j] - origin[np.uint64(terms + j)]
             if len(weights):
                 factor = np.sqrt(weights[row])
                 for j in range(used):
                     tile[i, j] *= factor
+            for j in range(targets):
+                squares[j] += tile[i, np.uint64(lead + j)] ** 2
 
         # The next tile lies in runs of adjacent elements: its rows, or its columns.
         ahead = first + rows
         coming = min(len(tile), stop - ahead)
         runs, run_length = (coming, terms) if by_rows else (terms, coming)
-        run, runs_per_step = 0, 1 + 4 * runs // (used + used * used // (2 * _PANEL))
-        for panel in range(0, used, _PANEL):
+        run, runs_per_step = 0, 1 + 4 * runs // (used + used * lead // (2 * _PANEL))
+        for panel in range(0, lead, _PANEL):
             for i in range(panel, used, 4):
-                j, needed = panel, min(i + 4, used, panel + _PANEL)
+                j, needed = panel, min(i + 4, lead, panel + _PANEL)
                 if needed - j > _PANEL - DOUBLES:
                     _panel(tile, rows, i, j, zeros(tile, _PANEL), sums)
                     j += _PANEL
@@ -100,15 +104,19 @@ def _accumulate(
                     run += 1
 
 
-class CrossProducts:
-    """Sums of w u u', where u = (terms - origin, targets - origin, 1) for each row added."""
+def _padded(count: int) -> int:
+    return (-(-count // 8) | 1) * 8  # an odd number of cache lines avoids set conflicts
 
-    def __init__(self, origin: Floats) -> None:
-        self._origin = origin
-        used = len(origin) + 1
-        width = (-(-used // 8) | 1) * 8  # an odd number of cache lines avoids set conflicts
-        self._tile = aligned((min(max(4096 // width, 64), 256) if used < 200 else 128, width))
-        self._sums = aligned((width, width))
+
+class CrossProducts:
+    """Weighted sums over rows, whose terms and targets are taken about `origin`."""
+
+    def __init__(self, origin: Floats, terms: int) -> None:
+        self._origin, self._terms = origin, terms
+        width = _padded(len(origin) + 1)
+        self._tile = aligned((min(max(4096 // width, 64), 256) if terms < 200 else 128, width))
+        self._sums = aligned((width, _padded(terms + 1)))  # by terms, 1 and targets
+        self._squares = np.zeros(len(origin) - terms)
 
     def add(self, x: Matrix, y: Floats, weights: Floats | None, rows: slice | Indices) -> None:
         if isinstance(rows, slice):
@@ -126,9 +134,13 @@ class CrossProducts:
             self._origin,
             self._tile,
             self._sums,
+            self._squares,
         )
 
-    def result(self) -> Floats:
-        used = len(self._origin) + 1
-        sums = self._sums[:used, :used]
-        return np.where(np.tri(used, dtype=bool), sums, sums.T)
+    def result(self) -> tuple[float, Floats, Floats, Floats]:
+        """The weight, each column's sum, its products with the terms, and the targets' squares."""
+        terms = self._terms
+        square, below = np.vsplit(self._sums[: len(self._origin) + 1, : terms + 1], [terms + 1])
+        square = np.where(np.tri(terms + 1, dtype=bool), square, square.T)
+        sums = np.concatenate([square[:, :terms], below.T], axis=1)
+        return square[terms, terms], sums[terms], sums[:terms], self._squares

@@ -64,11 +64,11 @@ class Equations:
 
     @cached_property
     def products(self) -> Floats:
-        """Cross-products of terms and targets, about the mean only if there is an intercept."""
+        """Terms x (terms + targets), about the mean only if there is an intercept."""
         if self.intercept:
             return self.summary.products
-        mean = self.summary.mean
-        return np.asarray(self.summary.products + self.summary.weight * np.outer(mean, mean))
+        summary, mean = self.summary, self.summary.mean
+        return np.asarray(summary.products + summary.weight * np.outer(mean[: summary.terms], mean))
 
     def spectrum(self, alphas: Floats, limit: float = UNREFINED_CONDITION) -> Spectrum | None:
         """A decomposition good for all of `alphas`, or None if that takes a factored summary."""
@@ -81,7 +81,7 @@ class Equations:
         if self.summary.factored:
             found = self._from_factor(alphas)
         else:
-            gram, cross = self.products[:count, :count], self.products[:count, count:]
+            gram, cross = self.products[:, :count], self.products[:, count:]
             if not everything:
                 gram, cross = gram[np.ix_(kept, kept)], cross[kept]
             found = _from_products(gram, cross, self.penalty[kept], alphas, limit)

@@ -18,8 +18,10 @@ class Summary:
     """Weighted moments of the terms followed by the targets.
 
     The mean is `origin + offset`, kept in two parts so that a timestamp loses no digits.
-    `matrix` holds the centred cross-products C or, if `factored`, any F with F'F = C. A factor
-    costs more to make, and keeps twice the digits of an ill-conditioned problem.
+    `matrix` holds the centred products of each term with the terms and the targets. If `factored`,
+    it holds any F whose columns have those products, which costs more to make and keeps twice the
+    digits of an ill-conditioned problem. `leftover` is what it lacks of each target's own square.
+    Targets are never multiplied with each other, so thousands of them cost no more than needed.
     """
 
     rows: int
@@ -28,6 +30,7 @@ class Summary:
     origin: Floats
     offset: Floats
     matrix: Floats
+    leftover: Floats
     factored: bool
 
     @property
@@ -36,38 +39,47 @@ class Summary:
 
     @property
     def products(self) -> Floats:
-        return self.matrix.T @ self.matrix if self.factored else self.matrix
+        """Terms x (terms + targets)."""
+        return self.matrix[:, : self.terms].T @ self.matrix if self.factored else self.matrix
 
     @cached_property
     def squares(self) -> Floats:
-        """The diagonal of `products`."""
-        if self.factored:
-            return np.asarray(np.einsum("ij,ij->j", self.matrix, self.matrix))
-        return np.maximum(self.matrix.diagonal(), 0.0)
+        """Of the terms and the targets, about their means."""
+        if not self.factored:
+            return np.maximum(np.concatenate([self.matrix.diagonal(), self.leftover]), 0.0)
+        squares: Floats = np.einsum("ij,ij->j", self.matrix, self.matrix)
+        squares[self.terms :] += self.leftover
+        return squares
 
     def leading(self, terms: int) -> "Summary":
         """The summary of the first few terms, with all the targets."""
         if terms == self.terms:
             return self
-        return self._select(terms, np.r_[:terms, self.terms : len(self.origin)])
+        return self._select(terms, np.arange(len(self.leftover)))
 
     def of_target(self, target: int) -> "Summary":
-        return self._select(self.terms, np.r_[: self.terms, self.terms + target])
+        return self._select(self.terms, np.array([target]))
 
-    def _select(self, terms: int, kept: Indices) -> "Summary":
-        matrix = self.matrix[:, kept] if self.factored else self.matrix[np.ix_(kept, kept)]
-        origin, offset = self.origin[kept], self.offset[kept]
-        return replace(self, terms=terms, origin=origin, offset=offset, matrix=matrix)
+    def _select(self, terms: int, targets: Indices) -> "Summary":
+        kept = np.concatenate([np.arange(terms), self.terms + targets])
+        matrix = self.matrix[: None if self.factored else terms, kept]
+        means = self.origin[kept], self.offset[kept]
+        return Summary(
+            self.rows, self.weight, terms, *means, matrix, self.leftover[targets], self.factored
+        )
 
     def as_factor(self) -> "Summary":
         """In factored form, with no more digits than the cross-products had."""
         if self.factored:
             return self
-        scale = np.sqrt(self.squares)
-        unit = np.where(scale > 0, scale, 1.0)
-        values, vectors = np.linalg.eigh(self.matrix / np.outer(unit, unit))
-        factor = (vectors * np.sqrt(np.maximum(values, 0.0))).T * scale
-        return replace(self, matrix=factor, factored=True)
+        count, scale = self.terms, np.sqrt(self.squares[: self.terms])
+        unit = np.where(scale > 0, scale, 1.0)[:, None]
+        values, vectors = np.linalg.eigh(self.matrix[:, :count] / unit / unit.T)
+        roots = np.sqrt(np.maximum(values, 0.0))[:, None]
+        along = vectors.T @ (self.matrix[:, count:] / unit) / np.where(roots > 1e-7, roots, np.inf)
+        leftover = np.maximum(self.leftover - np.square(along).sum(axis=0), 0.0)
+        factor = np.hstack([roots * vectors.T * scale, along])
+        return replace(self, matrix=factor, leftover=leftover, factored=True)
 
     def merge(self, other: "Summary") -> "Summary":
         """Chan, Golub and LeVeque's pairwise update. Both must be factored, or neither."""
@@ -75,17 +87,19 @@ class Summary:
         step = (other.origin - self.origin) + (other.offset - self.offset)
         between = step * np.sqrt(self.weight / weight * other.weight)
         if self.factored:
-            matrix = _compact(np.vstack([self.matrix, other.matrix, between]))
+            matrix, leftover = _compact(np.vstack([self.matrix, other.matrix, between]), self.terms)
         else:
-            matrix = np.outer(between, between)
+            matrix, leftover = np.outer(between[: self.terms], between), between[self.terms :] ** 2
             matrix += self.matrix
             matrix += other.matrix
         heavier, move = (
             (self, other.weight) if self.weight >= other.weight else (other, -self.weight)
         )
         offset = heavier.offset + step * (move / weight)
-        rows = self.rows + other.rows
-        return Summary(rows, weight, self.terms, heavier.origin, offset, matrix, self.factored)
+        rows, leftover = self.rows + other.rows, leftover + self.leftover + other.leftover
+        return Summary(
+            rows, weight, self.terms, heavier.origin, offset, matrix, leftover, self.factored
+        )
 
 
 def merge_all(summaries: Iterable[Summary]) -> Summary:
@@ -108,8 +122,16 @@ def all_but_each(summaries: list[Summary]) -> Iterator[Summary]:
     yield earlier
 
 
-def _compact(factor: Floats) -> Floats:
-    return np.asarray(np.linalg.qr(factor, mode="r")) if len(factor) > factor.shape[1] else factor
+def _compact(factor: Floats, terms: int) -> tuple[Floats, Floats]:
+    """A factor with at most a row for each term, and the targets' squares that it leaves over."""
+    if len(factor) <= terms:
+        return factor, np.zeros(factor.shape[1] - terms)
+    if factor.shape[1] <= 2 * terms + 8:  # a few targets can ride along, which spares forming Q
+        upper = np.linalg.qr(factor, mode="r")
+        return upper[:terms], np.square(upper[terms:, terms:]).sum(axis=0)
+    basis, upper = np.linalg.qr(factor[:, :terms])
+    along = basis.T @ factor[:, terms:]
+    return np.hstack([upper, along]), np.square(factor[:, terms:] - basis @ along).sum(axis=0)
 
 
 def block_rows(terms: int) -> int:
@@ -141,25 +163,26 @@ def _factor_of(rows: Rows, terms: Terms, part: slice | Indices) -> Summary:
         block = rows.take(piece)
         origin, offset, values = _centred(block, terms)
         weights = block.all_weights
-        factor = _compact(values if block.weights is None else values * np.sqrt(weights)[:, None])
-        return Summary(len(block), weights.sum(), terms.count, origin, offset, factor, True)
+        if block.weights is not None:
+            values *= np.sqrt(weights)[:, None]
+        factor = _compact(values, terms.count)
+        return Summary(len(block), weights.sum(), terms.count, origin, offset, *factor, True)
 
     return merge_all(map(one, blocks(part, max(2**16 // (terms.count + 1), 8 * terms.count))))
 
 
 def _products_about(origin: Floats, rows: Rows, terms: Terms, part: slice | Indices) -> Summary:
-    products = CrossProducts(origin)
+    products = CrossProducts(origin, terms.count)
     if isinstance(terms, PlainTerms) and isinstance(rows.x, np.ndarray):
         products.add(rows.x, rows.y, rows.weights, part)
     else:
         for block in map(rows.take, blocks(part, block_rows(terms.count))):
             products.add(terms.expand(block.x), block.y, block.weights, slice(None))
-    sums = products.result()
-    weight, totals = sums[-1, -1], sums[-1, :-1]
-    offset = totals / weight
-    centred = sums[:-1, :-1] - offset[:, None] * totals
+    weight, totals, by_terms, squares = products.result()
+    offset, last = totals / weight, terms.count
+    centred = by_terms - offset[:last, None] * totals, squares - offset[last:] * totals[last:]
     count = part.stop - part.start if isinstance(part, slice) else len(part)
-    return Summary(count, weight, terms.count, origin, offset, centred, False)
+    return Summary(count, weight, terms.count, origin, offset, *centred, False)
 
 
 def _products_of(rows: Rows, terms: Terms, part: slice | Indices) -> Summary:
@@ -180,7 +203,7 @@ def summarise(
 ) -> Summary:
     """Summarise all the rows, or those of `index`, on all threads."""
     count = len(rows) if index is None else len(index)
-    shares = 1 + min(count * (terms.count + 8) ** 2 // 2**24, count // 512)
+    shares = 1 + min(count * (terms.count + 8) * (terms.count + 7 + rows.y.shape[1]) // 2**24, count // 512)
     if count <= terms.count and factored:
         shares = 1  # the rows are their own factor
     shares = min(shares, thread_count() * (4 if terms.count < 200 and index is None else 1))

@@ -204,7 +204,7 @@ class AdditiveTerms(Terms):
         """The variances, over that of the noise, under which a target is likeliest."""
         count, (groups, multiples) = self.count, self.priors
         gram, cross = summary.matrix[:count, :count], summary.matrix[:count, count + target]
-        total = max(summary.matrix[count + target, count + target], 1e-300)
+        total = max(summary.squares[count + target], 1e-300)
         size = 5 * (len(self.origins) + len(self.filling.shares))
         variances = np.full(
             size, 2 * summary.rows / summary.weight / max(len(np.unique(groups)), 1)

@@ -48,7 +48,7 @@ class LeastSquares:
 def smooth_fit(summary: Summary, terms: Any) -> LeastSquares:
     """Solve for terms that carry their own penalty: per term, and as a matrix if `prior` is one."""
     if (prior := getattr(terms, "prior", None)) is not None:
-        summary = replace(summary, matrix=summary.matrix + np.pad(prior(), (0, 1)))
+        summary = replace(summary, matrix=summary.matrix + np.pad(prior(), ((0, 0), (0, 1))))
     equations, alpha = Equations(summary, terms, intercept=True), np.ones(1)
     while (spectrum := equations.spectrum(alpha, limit=1e14)) is None:
         alpha *= 100  # only noiseless data ask for a penalty too faint to solve with
