@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 
 import numpy as np
 
-from foldfit.blocks.rows import Floats, Indices, Matrix, Rows, Splits, tested_rows
+from foldfit.blocks.rows import Floats, Matrix, Rows, Splits, tested_rows
 from foldfit.blocks.threads import parallel_map
 
 
@@ -15,8 +15,8 @@ class Path(ABC):
     def predict(self, train: Rows, x: Matrix) -> Floats: ...
 
     @abstractmethod
-    def leave_one_out(self, rows: Rows, groups: Indices | None = None) -> Floats:
-        """Predict each row without itself, or without its group of equal rows."""
+    def leave_one_out(self, rows: Rows) -> Floats:
+        """Predict each row without itself."""
 
     def predict_splits(self, rows: Rows, splits: Splits) -> list[Floats]:
         """For each split, predictions of its test rows from its training rows."""

@@ -24,7 +24,7 @@ from foldfit.estimators.base import Offer, Regressor, is_auto, weighted
 from foldfit.estimators.summary import RegressionSummary
 from foldfit.linear import sparse
 from foldfit.linear.descent import Descent, fit_descent
-from foldfit.linear.direct import fit_direct, fit_more
+from foldfit.linear.direct import fit_decomposed, fit_direct, fit_more
 from foldfit.linear.fit import LinearFit
 from foldfit.linear.leave_out import choose_penalty
 from foldfit.linear.paths import LinearPath
@@ -89,19 +89,21 @@ class LinearRegressor(Regressor):
     def _fit_rows(self, rows: Rows, searched: Path | None) -> None:
         check_choice("solver", self.solver, ("direct", "gd", "sgd"))
         rows, intercept = weighted(rows), bool(self.fit_intercept)
-        terms, summary = self._terms(rows), None
+        terms, summary, decomposed = self._terms(rows), None, None
         if self.solver != "direct" or (is_auto(self.alpha) and is_sparse(rows.x)):
             check_term_count("Gradient descent, or alpha='auto' on sparse X,", terms.count)
         if is_auto(self.alpha):
-            alpha, summary = choose_penalty(rows, terms, intercept=intercept)
+            alpha, decomposed = choose_penalty(rows, terms, intercept=intercept)
         else:
             alpha = check_amount("alpha", self.alpha, zero=True)
         if isinstance(searched, LinearPath) and searched.whole:
             summary = searched.whole.leading(terms.count)
-        if self.solver == "direct":
-            self._keep(fit_direct(rows, terms, alpha, intercept=intercept, summary=summary))
-        else:
+        if self.solver != "direct":
             self._keep(fit_descent(rows, terms, alpha, self._descent(), intercept=intercept))
+        elif decomposed:
+            self._keep(fit_decomposed(rows, *decomposed, alpha))
+        else:
+            self._keep(fit_direct(rows, terms, alpha, intercept=intercept, summary=summary))
         if not alpha and len(rows) > terms.count and self._fitted.redundant.any():
             names = listing(np.array(self.terms_)[self._fitted.redundant])
             warn(
@@ -215,7 +217,7 @@ class LinearRegressor(Regressor):
         return self._result.rank
 
     def _offers(self, rows: Rows, settings: list[dict[str, Any]], fewest: int) -> list[Offer]:
-        if self.solver != "direct" or (self.basis is None and sparse.is_large(rows.x)):
+        if self.solver != "direct" or (self.basis is None and sparse.is_large(rows.x, 0.0)):
             return []
         basis, intercept = as_basis(self.basis), bool(self.fit_intercept)
         by_degree: dict[Any, dict[int, float]] = {}

@@ -1,5 +1,7 @@
 """The default solver: the cheapest route that still gives every digit."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from foldfit.bases import PlainTerms, Terms
@@ -16,6 +18,31 @@ _SMALL = 50_000  # cells: below this, refinement takes a few milliseconds at mos
 _REFINABLE_CONDITION = 1e10
 _GOOD_ENOUGH = 1e-12
 
+Decomposed = tuple[Equations, Spectrum]
+
+
+def _sound_factor(rows: Rows, terms: Terms, summary: Summary) -> Summary | None:
+    """A factor made from the rows' cross-products, if those lost no digit that matters.
+
+    Each direction of the terms must be strong, or else prove absent from the rows themselves, as
+    the sum of a full set of dummies is. So the commonest redundancy costs no QR of the rows.
+    """
+    factor, count = summary.as_factor(), summary.terms
+    units = np.where(summary.squares > 0, summary.squares, np.inf)
+    lengths = np.square(factor.matrix[:, :count]) @ (1 / units[:count])
+    weak = lengths < 1e-3 * lengths.max(initial=1)
+    if (lengths[weak] > 1e-12).any() or (factor.leftover < 1e-5 * summary.squares[count:]).any():
+        return None
+    if weak.any():
+        strong = factor.matrix[~weak, :count] / np.sqrt(units[:count])
+        absent = np.linalg.qr(strong.T, mode="complete")[0][:, len(strong) :]
+        absent /= np.sqrt(units[:count, None])
+        formula = Formula(terms, summary.origin[:count], -summary.offset[:count] @ absent, absent)
+        if (rows.all_weights @ np.square(formula.predict(rows.x)) > 1e-26).any():
+            return None
+    leftover = factor.leftover + np.square(factor.matrix[weak, count:]).sum(axis=0)
+    return replace(factor, matrix=factor.matrix * ~weak[:, None], leftover=leftover)
+
 
 def decompose(
     rows: Rows,
@@ -25,13 +52,17 @@ def decompose(
     intercept: bool,
     limit: float = UNREFINED_CONDITION,
     summary: Summary | None = None,
-) -> tuple[Equations, Spectrum]:
+) -> Decomposed:
     """From cross-products where they suffice, and else from a factor of the rows."""
     summary = summary or summarise(rows, terms, factored=len(rows) <= terms.count)
     equations = Equations(summary, terms, intercept=intercept)
-    if spectrum := equations.spectrum(alphas, limit):
+    spectrum, factor = equations.spectrum(alphas, limit), None
+    doubtful = not summary.factored and (spectrum is None or spectrum.error > _GOOD_ENOUGH)
+    if doubtful and len(rows) > 50 * terms.count:
+        factor = _sound_factor(rows, terms, summary)
+    if spectrum and not factor:
         return equations, spectrum
-    factor = summarise(rows, terms, factored=True)
+    factor = factor or summarise(rows, terms, factored=True)
     return decompose(rows, terms, alphas, intercept=intercept, summary=factor)
 
 
@@ -57,13 +88,9 @@ def fit_more(
     earlier: Summary | None, rows: Rows, terms: Terms, alpha: float, *, intercept: bool
 ) -> LinearFit:
     """Add rows to a fit. They cannot be read again, so the summary is kept as a factor."""
-    few = len(rows) < 16 * terms.count
-    summary = summarise(rows, terms, factored=few).as_factor()
-    # Each row of that factor is a direction of the terms. One far shorter than they has few digits.
-    units = np.where(summary.squares > 0, summary.squares, np.inf)
-    lengths = np.square(summary.matrix[:, : terms.count]) @ (1 / units[: terms.count])
-    if not few and min([*lengths, *(summary.leftover / units[terms.count :])]) < 1e-3:
-        summary = summarise(rows, terms, factored=True)
+    many = len(rows) > 16 * terms.count
+    summary = _sound_factor(rows, terms, summarise(rows, terms)) if many else None
+    summary = summary or summarise(rows, terms, factored=True)
     summary = earlier.as_factor().merge(summary) if earlier else summary
     solved = decompose(rows, terms, np.array([alpha]), intercept=intercept, summary=summary)
     return solve(*solved, alpha)
@@ -80,27 +107,30 @@ def fit_direct(
     rows: Rows, terms: Terms, alpha: float, *, intercept: bool, summary: Summary | None = None
 ) -> LinearFit:
     """`summary` saves a pass over the rows where the caller has it already."""
-    plain = isinstance(terms, PlainTerms)
-    if plain and sparse.is_large(rows.x):
+    if isinstance(terms, PlainTerms) and sparse.is_large(rows.x, alpha):
         return sparse.fit_sparse(rows, alpha, intercept=intercept)
-    small = len(rows) * terms.count * rows.y.shape[1] <= _SMALL
-    if len(rows) <= terms.count and not small:
+    if len(rows) <= terms.count and not _is_small(rows, terms):
         summary = summary or summarise(rows, terms, factored=True)
         equations = Equations(summary, terms, intercept=intercept)
         if (coefficients := equations.wide_ridge(alpha)) is not None:
             formula = Formula.through_mean(equations, coefficients)
             return LinearFit(formula, alpha, summed_squares(summary, formula)[0], equations)
-    equations, spectrum = decompose(
-        rows,
-        terms,
-        np.array([alpha]),
-        intercept=intercept,
-        limit=_REFINABLE_CONDITION,
-        summary=summary,
+    alphas = np.array([alpha])
+    decomposed = decompose(
+        rows, terms, alphas, intercept=intercept, limit=_REFINABLE_CONDITION, summary=summary
     )
-    if plain and not equations.varying.all():
+    return fit_decomposed(rows, *decomposed, alpha)
+
+
+def _is_small(rows: Rows, terms: Terms) -> bool:
+    return len(rows) * terms.count * rows.y.shape[1] <= _SMALL
+
+
+def fit_decomposed(rows: Rows, equations: Equations, spectrum: Spectrum, alpha: float) -> LinearFit:
+    """Solve, and go back to the rows if they hold more digits."""
+    terms, small = equations.terms, _is_small(rows, equations.terms)
+    if isinstance(terms, PlainTerms) and not equations.varying.all():
         check_ranges(rows.x, np.flatnonzero(~equations.varying))
-    root = spectrum.root(alpha)
     formula = Formula.through_mean(equations, spectrum.coefficients(np.array([alpha]))[0])
     if not small and spectrum.error <= _GOOD_ENOUGH:
         squares, exact = summed_squares(equations.summary, formula)
@@ -111,7 +141,13 @@ def fit_direct(
     # Plain powers can need ten digits more than the stable terms that they are restated from.
     tolerance = 1e-26 if small else 1e-16
     refined = refine(
-        rows, equations, formula, root, alpha, error=spectrum.error, tolerance=tolerance
+        rows,
+        equations,
+        formula,
+        spectrum.root(alpha),
+        alpha,
+        error=spectrum.error,
+        tolerance=tolerance,
     )
     high, low = refined.solution.high, refined.solution.low
     formula = Formula(terms, formula.origin, high[0], high[1:])

@@ -14,11 +14,11 @@ from foldfit.blocks.paths import squared_error
 from foldfit.blocks.rows import Floats, Indices, Rows, check_finite, dense, is_sparse, totals
 from foldfit.blocks.threads import parallel_map, spans
 from foldfit.errors import InputError
-from foldfit.linear.direct import decompose
+from foldfit.linear.direct import Decomposed, decompose
 from foldfit.linear.fit import leverage_coordinates
 from foldfit.linear.formula import Formula
 from foldfit.linear.spectrum import Equations, Spectrum
-from foldfit.linear.summary import Summary, all_but_each, block_rows, summarise
+from foldfit.linear.summary import Summary, block_rows, summarise
 
 
 def formula_for(equations: Equations, spectrum: Spectrum, alphas: Floats) -> Formula:
@@ -31,25 +31,38 @@ def formula_for(equations: Equations, spectrum: Spectrum, alphas: Floats) -> For
 def _interpolating(rows: Rows, equations: Equations, spectrum: Spectrum, alphas: Floats) -> Floats:
     """With a direction for every row, r and 1 - h share a factor alpha, which is divided out."""
     root = np.sqrt(rows.all_weights)[:, None]
-    singular = np.sqrt(spectrum.values)
-    left = root * leverage_coordinates(equations, rows.x, spectrum.directions) / singular
+    singular, left = np.sqrt(spectrum.values), spectrum.images
+    if left is None or not equations.intercept or len(left) != len(rows):  # not of these very rows
+        left = root * leverage_coordinates(equations, rows.x, spectrum.directions) / singular
     shrinkage = spectrum.shrinkage(alphas).T
     residuals = left @ (shrinkage[:, :, None] * (spectrum.projections / singular[:, None]))
     return np.asarray(rows.y - residuals / root / (shrinkage @ np.square(left).T)[:, :, None])
 
 
 def _refit(rows: Rows, equations: Equations, alphas: Floats, chosen: Indices, out: Floats) -> None:
+    """Each half of `chosen` joins the other rows while the other half is refitted, and so on."""
     terms = equations.terms
-    others = np.setdiff1d(np.arange(len(rows)), chosen)
-    parts = [*chosen[:, None], *([others] if len(others) else [])]
-    summaries = [summarise(rows, terms, part, factored=True) for part in parts]
-    for row, summary in zip(chosen, all_but_each(summaries), strict=False):
-        without = Equations(summary, terms, intercept=equations.intercept)
+
+    def summary_with(known: Summary | None, part: Indices) -> Summary:
+        own = summarise(rows, terms, part, factored=True)
+        return known.merge(own) if known else own
+
+    def refit(part: Indices, others: Summary | None) -> None:
+        if len(part) > 1:
+            first, second = np.array_split(part, 2)
+            refit(first, summary_with(others, second))
+            return refit(second, summary_with(others, first))
+        assert others is not None
+        without = Equations(others, terms, intercept=equations.intercept)
         without.penalty = equations.penalty
         spectrum = without.spectrum(alphas)
         assert spectrum is not None
         formula = formula_for(without, spectrum, alphas)
-        out[:, row] = formula.predict(rows.x[row : row + 1]).reshape(len(alphas), -1)
+        out[:, part[0]] = formula.predict(rows.x[part]).reshape(len(alphas), -1)
+        return None
+
+    rest = np.setdiff1d(np.arange(len(rows)), chosen)
+    refit(chosen, summary_with(None, rest) if len(rest) else None)
 
 
 def leave_one_out(rows: Rows, equations: Equations, spectrum: Spectrum, alphas: Floats) -> Floats:
@@ -101,8 +114,8 @@ def penalty_range(values: Floats) -> Floats:
     return np.concatenate([[low / 1e6, low / 1e3], np.geomspace(low, high, steps)])
 
 
-def choose_penalty(rows: Rows, terms: Terms, *, intercept: bool) -> tuple[float, Summary | None]:
-    """The penalty of least leave-one-out error, and the rows' summary if one was made."""
+def choose_penalty(rows: Rows, terms: Terms, *, intercept: bool) -> tuple[float, Decomposed | None]:
+    """The penalty of least leave-one-out error, and the rows' decomposition if one was made."""
     if len(rows) < 3:
         raise InputError(f"alpha='auto' needs at least 3 rows, but n_samples={len(rows)}.")
     check_finite(rows.x, "X")
@@ -115,4 +128,4 @@ def choose_penalty(rows: Rows, terms: Terms, *, intercept: bool) -> tuple[float,
     alphas = penalty_range(spectrum.values)
     predictions = leave_one_out(distinct, equations, spectrum, alphas)
     errors = squared_error(predictions, distinct.y, distinct.all_weights).sum(axis=1)
-    return float(alphas[errors.argmin()]), equations.summary if distinct is rows else None
+    return float(alphas[errors.argmin()]), (equations, spectrum) if distinct is rows else None

@@ -115,9 +115,7 @@ class LinearPath(Path):
 
         return np.array(parallel_map(score, range(len(splits))))
 
-    def leave_one_out(self, rows: Rows, groups: Indices | None = None) -> Floats:
-        if groups is not None and groups.max() + 1 < len(rows):
-            return self.leave_one_out(leave_out.merge_copies(rows, groups))[:, groups]
+    def leave_one_out(self, rows: Rows) -> Floats:
         self.whole = self._summary(rows, None)
         parts = []
         for terms in self.nested:

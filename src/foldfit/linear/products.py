@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from foldfit.blocks.kernels import frozen, helper, kernel
-from foldfit.blocks.rows import Floats, Indices, Matrix
+from foldfit.blocks.rows import Floats, Indices, Matrix, Rows
 from foldfit.blocks.vectors import DOUBLES, aligned, load, multiply_add, prefetch, store, zeros
 
 _PAIR = 2 * DOUBLES
@@ -104,6 +104,33 @@ def _accumulate(
                     run += 1
 
 
+@kernel
+def _accumulate_sparse(
+    starts: Any,
+    places: Any,
+    values: Any,
+    y: Floats,
+    weights: Floats,
+    sums: Floats,
+    squares: Floats,
+) -> None:
+    """The same for CSR rows, whose non-zeros alone are multiplied."""
+    one = len(sums) - y.shape[1] - 1
+    for row in range(len(y)):
+        entries, weight = range(np.uint64(starts[row]), np.uint64(starts[row + 1])), weights[row]
+        for at in entries:
+            term, value = np.uint32(places[at]), weight * values[at]
+            for other in entries:
+                sums[term, np.uint32(places[other])] += value * values[other]
+            sums[one, term] += value
+            for j in range(y.shape[1]):
+                sums[one + 1 + j, term] += value * y[row, j]
+        sums[one, one] += weight
+        for j in range(y.shape[1]):
+            sums[one + 1 + j, one] += weight * y[row, j]
+            squares[j] += weight * y[row, j] ** 2
+
+
 def _padded(count: int) -> int:
     return (-(-count // 8) | 1) * 8  # an odd number of cache lines avoids set conflicts
 
@@ -136,6 +163,15 @@ class CrossProducts:
             self._sums,
             self._squares,
         )
+
+    def add_sparse(self, rows: Rows) -> None:
+        """The terms' origin must be zero."""
+        x, y, sums = (
+            rows.x,
+            rows.y - self._origin[self._terms :],
+            self._sums[: len(self._origin) + 1],
+        )
+        _accumulate_sparse(x.indptr, x.indices, x.data, y, rows.all_weights, sums, self._squares)
 
     def result(self) -> tuple[float, Floats, Floats, Floats]:
         """The weight, each column's sum, its products with the terms, and the targets' squares."""

@@ -1,56 +1,125 @@
-"""Ridge on sparse columns too many for their cross-products to be worth forming."""
+"""Ridge on sparse columns too many for their cross-products to be worth forming.
 
+With X centred and W the weights, conjugate gradients solve (X'WX + alpha) c = X'Wy. With more
+columns than rows, (XX' + alpha / W) a = y is smaller and takes fewer steps, and then c = X'a.
+"""
+
+from collections.abc import Callable
 from itertools import islice
+from typing import Any
 
 import numpy as np
 
 from foldfit.bases import PlainTerms
+from foldfit.blocks.kernels import frozen, kernel
 from foldfit.blocks.paths import squared_error
 from foldfit.blocks.rows import Floats, Matrix, Rows, check_finite, is_sparse
+from foldfit.blocks.threads import one_blas_thread, parallel_map, thread_count
 from foldfit.errors import warn
 from foldfit.linear.conjugate import conjugate_steps
 from foldfit.linear.fit import LinearFit
 from foldfit.linear.formula import Formula
+from foldfit.linear.spectrum import UNREFINED_CONDITION
 
 _MOST_STEPS = 20_000
 
 
-def is_large(x: Matrix) -> bool:
-    """Whether `x` is sparse, and summarising it as dense blocks would waste much time."""
+def is_large(x: Matrix, alpha: float) -> bool:
+    """Whether `x` is sparse, and summarising it as dense blocks would waste much time.
+
+    Without a penalty, steps may be many and only a summary gives standard errors.
+    """
     rows, columns = x.shape
-    return is_sparse(x) and columns > 64 and rows * columns**2 > 2e9
+    return is_sparse(x) and columns > 200 and rows * columns**2 > (5e7 if alpha else 2e9)
 
 
+@kernel
+def _there_and_back(
+    starts: Any,
+    places: Any,
+    values: Floats,
+    weights: Floats,
+    vector: Floats,
+    shift: float,
+    out: Floats,
+) -> None:
+    """Add A'W(A vector - shift) for a CSR matrix A, using each row twice while it is in cache."""
+    for row in range(len(weights)):
+        entries = range(np.uint64(starts[row]), np.uint64(starts[row + 1]))
+        along = -shift
+        for at in entries:
+            along += values[at] * vector[np.uint32(places[at])]
+        along *= weights[row]
+        for at in entries:
+            out[np.uint32(places[at])] += along * values[at]
+
+
+def _normal_product(a: Any, weights: Floats) -> Callable[[Floats, Floats], Floats]:
+    """`_there_and_back` on all threads, for each column of vectors and its shift."""
+    # Rows of equal length in a run let the processor foresee where each one ends.
+    order = np.argsort(np.minimum(np.diff(a.indptr), 255).astype(np.uint8), kind="stable")
+    shares = min(thread_count(), 1 + a.nnz // 100_000)
+    parts = [(a[order[first::shares]], weights[order[first::shares]]) for first in range(shares)]
+
+    def product(vectors: Floats, shifts: Floats) -> Floats:
+        by_target = frozen(np.ascontiguousarray(vectors.T))
+
+        def of_part(part: tuple[Any, Floats]) -> Floats:
+            (rows, own), sums = part, np.zeros(by_target.shape)
+            for vector, shift, out in zip(by_target, shifts, sums, strict=True):
+                _there_and_back(rows.indptr, rows.indices, rows.data, own, vector, shift, out)
+            return sums
+
+        first, *others = parallel_map(of_part, parts)
+        return np.asarray(sum(others, first).T)
+
+    return product
+
+
+def _solve(apply: Callable[[Floats], Floats], right: Floats, diagonal: Floats) -> Floats:
+    for solution, gradient in islice(conjugate_steps(apply, right, diagonal), _MOST_STEPS):
+        if gradient.max() <= 1e-12:
+            return solution
+    warn(
+        f"The sparse solver stopped after {_MOST_STEPS:,} steps, short of full accuracy: "
+        "the columns are nearly redundant. Raise alpha, or pass a dense X."
+    )
+    return solution
+
+
+@one_blas_thread()
 def fit_sparse(rows: Rows, alpha: float, *, intercept: bool) -> LinearFit:
-    """By conjugate gradients. Each step reads the non-zeros twice."""
     from scipy.sparse import csr_array
 
     check_finite(rows.x, "X")
     x, weights = csr_array(rows.x, dtype=np.float64), rows.all_weights
     share = weights / weights.sum() * intercept
+    mean, squares = share @ x, weights @ (squared := x.power(2))
     # Centring is implicit, which cancels digits in a column far from zero. Such a column is
     # mostly full anyway, so it is shifted outright.
-    mean = share @ x
-    origin = np.where(2 * mean**2 > share @ x.power(2), mean, 0.0)
+    origin = np.where(2 * weights.sum() * mean**2 > squares, mean, 0.0)
     if origin.any():
         x = x - csr_array(np.ones((len(rows), 1))) @ csr_array(origin[None])
-        mean = share @ x
+        mean, squares = share @ x, weights @ (squared := x.power(2))
+    squares -= weights.sum() * mean**2
+    y = rows.y - share @ rows.y
 
-    def pull(values: Floats) -> Floats:
-        return np.asarray(x.T @ (weights[:, None] * (values - share @ values)))
+    if len(rows) < x.shape[1] and squares.max() < alpha * UNREFINED_CONDITION:
+        product, softness = _normal_product(x.T.tocsr(), np.ones(x.shape[1])), alpha / weights
 
-    diagonal = weights @ x.power(2) - weights.sum() * mean**2 + alpha
-    diagonal = np.where(diagonal > weights.sum() * (1e-15 * origin) ** 2, diagonal, np.inf)
-    steps = conjugate_steps(lambda c: pull(x @ c) + alpha * c, pull(rows.y), diagonal)
-    for coefficients, gradient in islice(steps, _MOST_STEPS):  # noqa: B007
-        if gradient.max() <= 1e-12:
-            break
+        def balanced(duals: Floats) -> Floats:
+            return np.asarray(duals - np.outer(share, duals.sum(axis=0)))
+
+        def by_rows(duals: Floats) -> Floats:
+            found = product(balanced(duals), np.zeros(y.shape[1]))
+            return np.asarray(found - share @ found + softness[:, None] * duals)
+
+        coefficients = x.T @ balanced(_solve(by_rows, y, squared.sum(axis=1) + softness))
     else:
-        warn(
-            f"The sparse solver stopped after {_MOST_STEPS:,} steps, short of full accuracy: "
-            "the columns are nearly redundant. Raise alpha, or pass a dense X."
-        )
+        product, diagonal = _normal_product(x, weights), squares + alpha
+        diagonal[diagonal <= weights.sum() * (1e-15 * origin) ** 2] = np.inf
+        right = x.T @ (weights[:, None] * y)
+        coefficients = _solve(lambda c: product(c, mean @ c) + alpha * c, right, diagonal)
     level = share @ rows.y - mean @ coefficients
     formula = Formula(PlainTerms(x.shape[1]), origin, level, coefficients)
-    squares = squared_error(x @ coefficients + level, rows.y, weights)
-    return LinearFit(formula, alpha, squares)
+    return LinearFit(formula, alpha, squared_error(x @ coefficients + level, rows.y, weights))

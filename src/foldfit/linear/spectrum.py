@@ -28,6 +28,7 @@ class Spectrum:
     error: float  # of a solution, relative to its size
     included: float = 0.0  # a penalty that is already part of `values`
     redundant: Mask | None = None  # terms that are combinations of others
+    images: Floats | None = None  # a wide factor times `directions`, scaled to length 1
 
     def shrinkage(self, alphas: Floats) -> Floats:
         """1 / (values + alpha): rank x penalties."""
@@ -105,7 +106,7 @@ class Equations:
         if not (self.summary.factored and alpha and len(self.summary.matrix) < self.varying.sum()):
             return None
         (design, targets), penalty = self._factor(), self.penalty[self.varying]
-        design = design if (penalty == 1).all() else design / penalty
+        design = _over(design, penalty)
         products = design @ design.T
         if np.abs(products).sum(axis=1).max() > alpha * UNREFINED_CONDITION:
             return None
@@ -118,9 +119,8 @@ class Equations:
         (design, targets), kept = self._factor(), self.varying
         penalty, most_rank = self.penalty[kept], self.summary.rows - self.intercept
         if most_rank < design.shape[1]:
-            wide = _from_row_products(design / penalty, targets, most_rank, alphas.min())
-            if wide:
-                return replace(wide, directions=wide.directions / penalty[:, None])
+            if wide := _from_row_products(design, targets, penalty, most_rank, alphas.min()):
+                return wide
         noise = self.rounding[kept] / self.scale[kept]
         return _revealing_rank(design, targets, penalty, noise, most_rank)
 
@@ -154,8 +154,15 @@ def _from_products(
     return Spectrum(directions, values, directions.T @ cross, EPSILON * condition, least)
 
 
-def _from_row_products(design: Floats, targets: Floats, rank: int, alpha: float) -> Spectrum | None:
+def _over(design: Floats, penalty: Floats) -> Floats:
+    return design if (penalty == 1).all() else design / penalty
+
+
+def _from_row_products(
+    design: Floats, targets: Floats, penalty: Floats, rank: int, alpha: float
+) -> Spectrum | None:
     """With more terms than rows, decompose the small products of rows, if well conditioned."""
+    design = _over(design, penalty)
     values, left = np.linalg.eigh(design @ design.T)
     values, left = values[-rank:], left[:, -rank:]
     if (values[0] + alpha) * UNREFINED_CONDITION <= values[-1]:
@@ -163,9 +170,11 @@ def _from_row_products(design: Floats, targets: Floats, rank: int, alpha: float)
     error = EPSILON * values[-1] / (values[0] + alpha)
     real = values > 16 * EPSILON * values[-1]
     values, left = values[real], left[:, real]
-    directions = design.T @ (left / np.sqrt(values))
+    directions = _over((left / np.sqrt(values)).T @ design, penalty).T
     projections = (left * np.sqrt(values)).T @ targets
-    return Spectrum(directions, values, projections, error, 0.0, np.ones(design.shape[1], bool))
+    return Spectrum(
+        directions, values, projections, error, 0.0, np.ones(design.shape[1], bool), left
+    )
 
 
 def _graded_svd(matrix: Floats) -> tuple[Floats, Floats, Floats]:

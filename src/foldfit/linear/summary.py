@@ -7,7 +7,7 @@ from functools import cached_property, reduce
 import numpy as np
 
 from foldfit.bases import PlainTerms, Terms
-from foldfit.blocks.rows import Floats, Indices, Rows, check_finite
+from foldfit.blocks.rows import Floats, Indices, Rows, check_finite, is_sparse
 from foldfit.blocks.threads import parallel_map, spans, thread_count
 from foldfit.errors import InputError
 from foldfit.linear.products import CrossProducts
@@ -171,10 +171,17 @@ def _factor_of(rows: Rows, terms: Terms, part: slice | Indices) -> Summary:
     return merge_all(map(one, blocks(part, max(2**16 // (terms.count + 1), 8 * terms.count))))
 
 
+def _mostly_zero(rows: Rows, terms: Terms) -> bool:
+    plain = isinstance(terms, PlainTerms) and is_sparse(rows.x)
+    return plain and 5 * rows.x.nnz < len(rows) * terms.count
+
+
 def _products_about(origin: Floats, rows: Rows, terms: Terms, part: slice | Indices) -> Summary:
     products = CrossProducts(origin, terms.count)
     if isinstance(terms, PlainTerms) and isinstance(rows.x, np.ndarray):
         products.add(rows.x, rows.y, rows.weights, part)
+    elif _mostly_zero(rows, terms) and not origin[: terms.count].any():
+        products.add_sparse(rows.take(part))
     else:
         for block in map(rows.take, blocks(part, block_rows(terms.count))):
             products.add(terms.expand(block.x), block.y, block.weights, slice(None))
@@ -191,9 +198,11 @@ def _products_of(rows: Rows, terms: Terms, part: slice | Indices) -> Summary:
     else:
         sample = part[:: len(part) // 32 + 1]
     origin, offset, _ = _centred(rows.take(sample), terms)
-    summary = _products_about(origin + offset, rows, terms, part)
+    origin += offset
+    origin[: terms.count] *= not _mostly_zero(rows, terms)
+    summary = _products_about(origin, rows, terms, part)
     if (summary.weight * summary.offset**2 > 100 * summary.squares).any():
-        # The sample was far from the mean, so centring cancelled digits.
+        # The origin was far from the mean, so centring cancelled digits.
         return _products_about(summary.mean, rows, terms, part)
     return summary
 
@@ -203,7 +212,9 @@ def summarise(
 ) -> Summary:
     """Summarise all the rows, or those of `index`, on all threads."""
     count = len(rows) if index is None else len(index)
-    shares = 1 + min(count * (terms.count + 8) * (terms.count + 7 + rows.y.shape[1]) // 2**24, count // 512)
+    shares = 1 + min(
+        count * (terms.count + 8) * (terms.count + 7 + rows.y.shape[1]) // 2**24, count // 512
+    )
     if count <= terms.count and factored:
         shares = 1  # the rows are their own factor
     shares = min(shares, thread_count() * (4 if terms.count < 200 and index is None else 1))

@@ -283,11 +283,9 @@ class KNNPath(Path):
     def predict(self, train: Rows, x: Matrix) -> Floats:
         return Neighbourhood(train, self.voting).predict(x, self.ks)
 
-    def leave_one_out(self, rows: Rows, groups: Indices | None = None) -> Floats:
-        everyone = np.arange(len(rows))
-        return Neighbourhood(rows, self.voting, always_merge=True).leave_out(
-            everyone, groups, self.ks
-        )
+    def leave_one_out(self, rows: Rows) -> Floats:
+        neighbourhood = Neighbourhood(rows, self.voting, always_merge=True)
+        return neighbourhood.leave_out(np.arange(len(rows)), None, self.ks)
 
 
 def k_range(rows: int, most: int = 200) -> list[int]:

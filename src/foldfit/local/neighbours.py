@@ -143,7 +143,7 @@ class Index:
 
     def __init__(self, x: Floats, scales: Floats, *, manhattan: bool = False, floor: float = 0.0):
         self.x, self.manhattan, self.floor = frozen(x), manhattan, floor
-        sample = x[:: len(x) // 256 + 1]
+        sample = x[:: len(x) // int(np.clip(2**14 // x.shape[1], 15, 256)) + 1]
         self._centre = np.sort(sample, axis=0)[len(sample) // 2]
         sizes = np.sort(np.abs((sample - self._centre) * scales).max(axis=1))
         typical = sizes[len(sizes) // 2] or np.abs(np.ptp(x, axis=0) * scales).max() or 1.0
@@ -210,7 +210,8 @@ class Index:
 
     def _multiply(self, frame: Reals, queries: Indices, k: int) -> Neighbours:
         leaves = self._tree.leaves
-        padded = np.resize(-2 * frame, (-(-len(frame) // 3) * 3, frame.shape[1]))
+        padded = frame.take(np.resize(queries, -(-len(queries) // 3) * 3), axis=0)
+        padded *= -2
         room = len(padded) * (2 * k + 4 * WIDE + 1000)
         places, bounds = np.empty(room, np.int32), np.empty((len(padded), 2), np.intp)
         stride = int(0.618 * len(leaves)) + 1
@@ -240,8 +241,8 @@ class Index:
         if self.manhattan or leaves.shape[1] < 8 or queries < 6 or queries * leaves.size < 5e7:
             return False
         if k not in self._shares:
-            trial = np.arange(len(self._trial))
-            lists, visited = self._walk(self._trial, trial, k, 4 * len(trial) * (k + WIDE))
+            trial = np.arange(len(self._trial))[:: 1 + 100 * len(self._trial) // queries]
+            lists, visited = self._walk(self._trial[trial], trial, k, 4 * len(trial) * (k + WIDE))
             self._shares[k] = visited / (max(len(lists.queries), 1) * len(leaves))
         if self._shares[k] > 0.2 and self._norms is None:
             self._norms = np.einsum("lcw,lcw->lw", leaves, leaves)
@@ -278,7 +279,7 @@ class Index:
         def search_batch(span: slice) -> None:
             waiting = order[span]
             if multiply:
-                lists = self._multiply(frame[waiting], waiting, k)
+                lists = self._multiply(frame, waiting, k)
                 decide(lists)
                 waiting = np.setdiff1d(waiting, lists.queries, assume_unique=True)
             room = (len(waiting) + 1) * (k + k // 8 + 4)

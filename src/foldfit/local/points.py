@@ -46,13 +46,14 @@ class Points:
             always_merge = len(label_equal(hash_rows(sample))[1]) < len(sample)
         if always_merge or len(x) <= _SAMPLE:
             labels, firsts = label_equal(hash_rows(x))
-            if len(firsts) < len(x) and np.array_equal(x[firsts][labels], x):
+            later = np.flatnonzero(firsts[labels] != np.arange(len(x)))
+            if len(later) and np.array_equal(x.take(firsts[labels[later]], 0), x.take(later, 0)):
                 weights = rows.all_weights
                 masses = totals(labels, weights)
                 gaps = (rows.y - rows.y[firsts][labels]) * weights[:, None]
                 shifts = np.column_stack([totals(labels, gap) for gap in gaps.T])
                 means = rows.y[firsts] + shifts / masses[:, None]
-                return Points(x[firsts], means, masses, totals(labels), labels)
+                return Points(x.take(firsts, 0), means, masses, totals(labels), labels)
         masses = NONE if rows.weights is None else rows.weights
         return Points(x, np.ascontiguousarray(rows.y), masses, NONE, None)
 

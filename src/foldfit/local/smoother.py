@@ -339,8 +339,8 @@ class KernelPath(Path):
         smoother = Smoother(train, self.widths, self.kernel, self.degree)
         return smoother.predict(x, self.factors, quiet=True)
 
-    def leave_one_out(self, rows: Rows, groups: Indices | None = None) -> Floats:
+    def leave_one_out(self, rows: Rows) -> Floats:
         points = Points.of(rows, always_merge=True)
         smoother = Smoother(rows, self.widths, self.kernel, self.degree, points=points)
-        left = points.without(rows, np.arange(len(rows)), groups)
+        left = points.without(rows, np.arange(len(rows)), None)
         return smoother.predict(rows.x, self.factors, left, quiet=True)
