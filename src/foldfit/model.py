@@ -12,11 +12,11 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from foldfit.auto import file, training
+from foldfit.auto import model_file, training
 from foldfit.auto.applying import Applied, apply_in_pieces, score_in_pieces
 from foldfit.auto.fitted import Fitted
-from foldfit.auto.options import Options, check_known, parse_size, split_reading
-from foldfit.auto.reading import read_training, typed_table
+from foldfit.auto.options import Options, parse_size, split_reading
+from foldfit.auto.preparing import prepare_table, typed_table
 from foldfit.blocks.atomic import check_writable, replacing
 from foldfit.blocks.rows import Floats, Mask
 from foldfit.blocks.threads import limit_threads, one_blas_thread
@@ -57,10 +57,8 @@ class Model:
         return copy.deepcopy(self._fitted.summary)
 
     def _source(self, data: Any, options: dict[str, Any], as_text: Sequence[str] = ()) -> Source:
-        reading, rest = split_reading(options)
-        check_known(rest, [])
-        missing = (*self._fitted.schema.missing, *reading.missing)
-        return Source(data, replace(reading, missing=missing), as_text)
+        reading = self._fitted.schema.reading(split_reading(options)[0])
+        return Source(data, replace(reading, as_text=tuple(as_text)))
 
     def batches(
         self,
@@ -103,7 +101,7 @@ class Model:
 
     def save(self, path: PathLike) -> None:
         check_output(path, *filter(Path.exists, self._inputs))
-        file.save(self._fitted, Path(path))
+        model_file.save(self._fitted, Path(path))
 
     def _page(self) -> str:
         from foldfit.report.pages import model_page
@@ -176,18 +174,18 @@ def _fit(data: Any, target: str, given: dict[str, Any], scratch: Path | None = N
     fits = Budget.of(options.memory).holds(source.size(), automatic=not options.models)
     with _computing(options):
         if fits and options.scheduler is None and not is_dask_frame(data):
-            read = read_training(source.read(), options)
+            read = prepare_table(source.read(), options)
             fitted = training.train(read, options)
             points = read.data.rows.take(slice(2000))
         else:
-            from foldfit.auto import streaming
+            from foldfit.auto.streaming.fitting import train_streamed
 
             with workers_at(options.scheduler, use_running_client=is_dask_frame(data)) as workers:
-                fitted = streaming.train(source, workers, options, scratch)
+                fitted = train_streamed(source, workers, options, scratch)
     fitted.summary["command"] = _command("fit", data, target, given)
     one_column = len(fitted.schema.columns) == 1
     return Model(
-        file.as_saved(fitted),
+        model_file.as_saved(fitted),
         source.files + find_files(options.test),
         points if one_column else None,
     )
@@ -217,21 +215,21 @@ def fit(data: Any, target: str, **options: Any) -> Model:
 
 
 def load(path: PathLike) -> Model:
-    return Model(file.load(Path(path)))
+    return Model(model_file.load(Path(path)))
 
 
 def read_table(path: Any, target: str | None = None, **reading_options: Any) -> pl.DataFrame:
     """A Polars frame of every data row, typed as `fit` types it."""
-    reading, rest = split_reading(reading_options)
-    check_known(rest, [])
-    typed, warnings = typed_table(Source(path, reading).read(), target)
-    for message in warnings:
+    reading, _ = split_reading(reading_options)
+    table = Source(path, reading).read()
+    typed = typed_table(table, target)
+    for message in table.remarks.warnings():
         warn(message)
     return typed
 
 
 def study(data: Any, target: str, **options: Any) -> dict[str, Any]:
-    """Training, validation and test errors over a range of `degree`, `k`, `bandwidth` or `alpha`.
+    """Prepared, validation and test errors over a range of `degree`, `k`, `bandwidth` or `alpha`.
 
     The options and the result are those of `foldfit study --json`.
     """
@@ -239,24 +237,14 @@ def study(data: Any, target: str, **options: Any) -> dict[str, Any]:
 
     report = options.pop("report", None)
     command, split = _command("study", data, target, options), options.pop("split", None)
-    given = {name: options.pop(name, None) for name in ("degree", "k", "bandwidth", "alpha")}
-    ranges = {
-        name: studies.parse_values(name, value)
-        for name, value in given.items()
-        if value is not None
-    }
-    if ranges.keys() == {"degree", "alpha"}:  # one may be held fixed while the other varies
-        fixed = min(("alpha", "degree"), key=lambda name: len(ranges[name]))
-        options |= {fixed: ranges.pop(fixed)[0]} if len(ranges[fixed]) == 1 else {}
-    if len(ranges) != 1:
-        raise InputError("Give a range for exactly one of --degree, --k, --bandwidth and --alpha.")
+    parameter, values = studies.take_range(options)
     checked = Options.of(target, options)
     source = Source(data, checked.reading)
     if report:
         check_output(report, data)
     with _computing(checked):
-        read = read_training(source.read(), checked)
-        result = studies.study(read, *ranges.popitem(), split, checked) | {"command": command}
+        read = prepare_table(source.read(), checked)
+        result = studies.study(read, parameter, values, split, checked) | {"command": command}
     if report:
         from foldfit.report.pages import study_page
 

@@ -31,6 +31,10 @@ FAULTS = {
     "'b', 'kelvin' are redundant": {"kelvin": pl.col("b") + 273.15},
     "'a', 'b' add up to the target": {"y": pl.col("a") + pl.col("b")},
     "give --time when": {"when": ROW.cast(pl.Date)},
+    "close in 'when' have nearly the same target": {
+        "when": (ROW * 131 % ROWS).cast(pl.Date),
+        "y": Y + ROW * 131 % ROWS / 20,
+    },
     "give --group patient": {"patient": pl.format("p{}", ROW % 30), "y": Y + (ROW % 30).sin() * 4},
     "-999 is far outside the other values of 'b'": {
         "b": pl.when(ROW < 5).then(-999).otherwise("b")
@@ -100,3 +104,42 @@ def test_air_time_is_known_only_afterwards(data):
     flights = pl.read_csv(data / "real" / "flights.csv.gz", null_values="NA").gather_every(50)
     with pytest.warns(FoldfitWarning, match="'air_time' is blank exactly where the target is"):
         foldfit.fit(flights, "arr_delay", models=["linear"])
+
+
+def test_a_dropped_group_is_still_named(clean):
+    data = clean.with_columns(patient_id=ROW % 30, y=Y + (ROW % 30).sin() * 4)
+    with pytest.warns(FoldfitWarning, match="give --group patient_id"):
+        foldfit.fit(data, "y", drop=["patient_id"], degree=1)
+
+
+def test_a_test_table_that_was_trained_on(clean):
+    with pytest.warns(FoldfitWarning, match="20 of the 70 rows of the --test table"):
+        foldfit.fit(clean.head(250), "y", test=clean.tail(70), degree=1)
+
+
+def test_readings_of_one_sample_share_a_fold(clean, rng):
+    samples = clean.with_columns(y=pl.Series(rng.normal(size=ROWS)))
+    data = pl.concat([samples] * 3).with_columns(y=Y + rng.normal(0, 0.05, 3 * ROWS))
+    assert foldfit.fit(data, "y", models=["knn"]).summary["test"]["r2"] < 0.05
+
+
+def test_a_change_of_unit_is_refused(clean):
+    def written(unit):
+        return clean.with_columns(b=pl.col("b").round(2).cast(pl.String) + unit)
+
+    with pytest.raises(InputError, match=r"'b' .* is in 'lb', but in training it was in 'kg'"):
+        foldfit.fit(written(" kg"), "y", degree=1).predict(written(" lb"))
+    percent, shares = (
+        foldfit.fit(written("%"), "y", degree=1),
+        clean.with_columns(pl.col("b") / 100),
+    )
+    assert percent.predict(clean) == pytest.approx(percent.predict(written("%")), abs=1e-3)
+    with pytest.raises(InputError, match=r"'b' .* seems to give shares of 1"):
+        percent.predict(shares)
+    with pytest.raises(InputError, match=r"'b' .* seems to give percentages"):
+        foldfit.fit(shares, "y", degree=1).predict(written("%"))
+
+
+def test_true_and_false_are_a_target(clean):
+    data = clean.with_columns(Y > 12)
+    assert foldfit.fit(data, "y", degree=1).summary["target_mean"] == data["y"].mean()

@@ -109,7 +109,7 @@ def test_complete_numbers_take_one_pass_and_late_columns_are_typed(table, tmp_pa
         assert streamed.summary["leaderboard"][0]["cv_rmse"] == pytest.approx(
             whole.summary["leaderboard"][0]["cv_rmse"], rel=1e-4
         )
-        monkeypatch.delattr("foldfit.auto.passes.Stream.go", raising=False)
+        monkeypatch.delattr("foldfit.auto.streaming.passes.Stream.go", raising=False)
 
 
 def test_a_table_of_few_values_streams(rng, tmp_path):
@@ -198,7 +198,7 @@ def test_a_cluster_gives_the_same_model_even_if_a_worker_dies(
 ):
     import dask.dataframe
 
-    from foldfit.auto.streaming import Summary
+    from foldfit.linear.summary import Summary
 
     (address, workers), new = cluster, table.tail(200)
     frame = dask.dataframe.from_pandas(table.to_pandas(), npartitions=4)
@@ -232,3 +232,52 @@ def test_an_unreachable_scheduler_or_a_missing_extra_is_named(houses, monkeypatc
     monkeypatch.setitem(sys.modules, "distributed", None)
     with pytest.raises(InputError, match=r"foldfit\[dask\]"):
         foldfit.fit(houses, "price", scheduler=address)
+
+
+@pytest.mark.parametrize("column", ["a", "y"])
+def test_a_missing_code_that_shows_late_is_found(table, tmp_path, column):
+    late = pl.int_range(ROWS).is_in([60_000, 60_001, 69_000])
+    data = table["a", "w", "y"].with_columns(
+        pl.when(late).then(-999).otherwise(column).alias(column)
+    )
+    data.write_csv(tmp_path / "t.csv")
+    streamed, whole = (
+        foldfit.fit(d, "y", degree=1, memory=SMALL).summary for d in (tmp_path / "t.csv", data)
+    )
+    assert streamed["coefficients"] == pytest.approx(whole["coefficients"])
+    assert "its 3 cells" in streamed["warnings"][0]
+
+
+def test_pieces_skip_and_count_what_the_whole_does(table, tmp_path):
+    data = table.select((pl.col("a", "w", "y").fill_null(0) + 9).round(3))
+    lines = pl.concat([data, data.sum()]).write_csv().splitlines()
+    for row in (50_000, 65_000):
+        lines[row] = "oops," + lines[row].partition(",")[2]
+    lines[-1] = "," + lines[-1].partition(",")[2]
+    (path := tmp_path / "t.csv").write_text("\n".join(lines))
+    streamed, whole = (foldfit.fit(path, "y", degree=1, memory=m).summary for m in (SMALL, None))
+    assert streamed["rows_read"] == whole["rows_read"] == ROWS
+    assert streamed["warnings"][0] == whole["warnings"][0]
+    assert "2 cells" in whole["warnings"][0]
+
+
+@pytest.mark.parametrize("options", [{}, {"models": ["linear"]}], ids=str)
+def test_identifiers_learn_from_every_row(rng, tmp_path, options):
+    codes, effects = rng.integers(0, 4000, (2, 130_000)), rng.normal(size=(2, 4000))
+    x = rng.normal(size=130_000)
+    y = effects[0, codes[0]] + effects[1, codes[1]] + x + rng.normal(size=130_000)
+    data = pl.DataFrame({"user_id": codes[0], "film_id": codes[1], "x": x, "y": y})
+    data[10_000:].write_parquet(tmp_path / "t")
+    streamed = foldfit.fit(tmp_path / "t", "y", memory=SMALL, **options)
+    best = foldfit.fit(data[10_000:], "y", models=["linear"]).score(data[:10_000])["rmse"]
+    assert streamed.score(data[:10_000])["rmse"] == pytest.approx(best, rel=0.003)
+    assert streamed.summary["test"]["rmse"] == pytest.approx(best, rel=0.03)
+
+
+def test_a_forecasts_interval_is_the_same_in_pieces(table, tmp_path):
+    data = table.with_columns(when=pl.int_range(ROWS) // 10)
+    model = foldfit.fit(data.head(3000), "y", time="when", degree=1)
+    data.write_csv(tmp_path / "t.csv")
+    assert model.score(tmp_path / "t.csv", memory="1MB")["rmse_interval"] == pytest.approx(
+        model.score(data)["rmse_interval"]
+    )

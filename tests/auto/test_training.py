@@ -6,7 +6,7 @@ import pytest
 
 import foldfit
 from foldfit import InputError, KernelRegressor, KNNRegressor, LinearRegressor, Polynomial
-from foldfit.auto import contest
+from foldfit.auto import training
 
 pytestmark = pytest.mark.filterwarnings("ignore::foldfit.FoldfitWarning")
 
@@ -61,15 +61,16 @@ def test_the_default_beats_every_plain_method_on_interactions(rng):
 @pytest.mark.parametrize("structure", ["copies", "group", "time"])
 def test_tested_rows_are_never_seen_nor_their_kin(rng, monkeypatch, rows, structure):
     """Spies on what every search and every fold inside it is given."""
-    from foldfit.auto import training
     from foldfit.auto.families.validation import Validation
 
     unit = rng.integers(0, rows // 3, rows)
     x, y = rng.normal(size=(2, rows))
     data = table(x[unit], y[unit]) if structure == "copies" else table(x, y, unit=unit)
     searched, tested, inner = [], [], []
-    hold, conclude, start = contest.hold, training.conclude, Validation.__init__
-    monkeypatch.setattr(contest, "hold", lambda d, o: searched.append(d.places) or hold(d, o))
+    hold, conclude, start = training.run_contest, training.conclude, Validation.__init__
+    monkeypatch.setattr(
+        training, "run_contest", lambda d, o: searched.append(d.places) or hold(d, o)
+    )
     monkeypatch.setattr(
         training, "conclude", lambda *a: tested.append(a[2].data.places) or conclude(*a)
     )

@@ -67,11 +67,12 @@ def test_a_penalty_is_said_to_void_the_classical_formulas(rng):
         model.predict_interval(x)
 
 
-@pytest.mark.parametrize("shape", [(200, 8), (6000, 900)])
+@pytest.mark.parametrize("shape", [(200, 8), (3000, 40), (6000, 900), (300, 2000)])
 @pytest.mark.parametrize("intercept", [True, False])
-def test_sparse_equals_dense(rng, shape, intercept):
+@pytest.mark.parametrize("full_column", [True, False])
+def test_sparse_equals_dense(rng, shape, intercept, full_column):
     dense = rng.normal(size=shape) * (rng.random(shape) < 0.05)
-    dense[:, 0] = 1e6 * intercept + rng.normal(size=len(dense))
+    dense[:, 0] = full_column * (1e6 * intercept + rng.normal(size=len(dense)))
     y, weights = rng.normal(size=len(dense)), rng.uniform(1, 2, len(dense))
     x, model = scipy.sparse.coo_matrix(dense), LinearRegressor(alpha=0.5, fit_intercept=intercept)
     expected = Ridge(0.5, fit_intercept=intercept).fit(dense, y, weights)
@@ -145,3 +146,29 @@ def test_every_layout_gives_the_same_fit_without_a_copy(rng):
 def test_bad_input_is_named(change, message):
     with pytest.raises(InputError, match=message):
         LinearRegressor().fit(**{"X": [[1, 2], [3, 5], [5, 6]], "y": [1, 2, 3]} | change)
+
+
+@pytest.mark.filterwarnings("ignore::foldfit.FoldfitWarning")
+@pytest.mark.parametrize("form", [np.asarray, scipy.sparse.csr_array])
+@pytest.mark.parametrize("flaw", [0, 1e-9])
+def test_full_dummies_give_the_shortest_solution_and_a_faint_difference_is_kept(rng, form, flaw):
+    x = np.hstack([np.eye(12)[rng.integers(0, 12, 9000)] for _ in range(2)])
+    x[7, 0] += flaw
+    y = rng.normal(size=9000)
+    expected = np.linalg.lstsq(x - x.mean(axis=0), y - y.mean(), rcond=1e-13)[0]
+    model = LinearRegressor().fit(form(x), y)
+    assert model.rank_ == 22 + bool(flaw)
+    assert model.coef_[:12] == pytest.approx(expected[:12], rel=1e-3 if flaw else 1e-9)
+    assert model.predict(x[7:8]) == pytest.approx(
+        y[7] if flaw else y.mean() + (x[7] - x.mean(axis=0)) @ expected, abs=1e-5
+    )
+
+
+@pytest.mark.parametrize("rows", [6, 400])
+def test_many_targets_equal_one_at_a_time(rng, rows):
+    x, y = rng.normal(size=(rows, 7)), rng.normal(size=(rows, 300))
+    together = LinearRegressor(alpha=0.1).fit(x, y)
+    for target in (0, 150, 299):
+        alone = LinearRegressor(alpha=0.1).fit(x, y[:, target])
+        assert together.coef_[target] == pytest.approx(alone.coef_)
+        assert together.residual_sd_[target] == pytest.approx(alone.residual_sd_)

@@ -6,7 +6,7 @@ import pytest
 from reference.linear import exact_ridge
 from sklearn.base import clone
 from sklearn.exceptions import FitFailedWarning
-from sklearn.linear_model import Ridge
+from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.metrics import make_scorer, max_error, r2_score
 from sklearn.model_selection import (
     GridSearchCV,
@@ -224,3 +224,19 @@ def test_a_failing_point_scores_nan(table):
 def test_impossible_searches_are_named(table, grid, cv, constant, message):
     with pytest.raises(InputError, match=message):
         SearchCV(LinearRegressor(), grid, cv).fit(table[0], table[1] * (not constant))
+
+
+def test_a_classifier_keeps_its_methods_and_is_not_scored_as_a_regressor(rng):
+    x = rng.normal(size=(40, 2))
+    settings = LogisticRegression(), {"C": [0.1, 1]}
+    search = SearchCV(*settings, cv=3, scoring="accuracy").fit(x, x[:, 0] > 0)
+    assert search.predict_proba(x).shape == (40, len(search.classes_))
+    with pytest.raises(InputError, match="name a scoring"):
+        SearchCV(*settings, cv="loo", scoring=None).fit(x, x[:, 0] > 0)
+
+
+def test_a_scorer_that_takes_no_weights_says_so(rng):
+    x, y = rng.normal(size=(40, 2)), rng.normal(size=40)
+    search = SearchCV(LinearRegressor(), {"alpha": [0.1, 1]}, 3, "neg_max_error")
+    with pytest.warns(FoldfitWarning, match="not weighted"):
+        assert search.fit(x, y, np.ones(40)).best_score_ < 0

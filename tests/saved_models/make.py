@@ -13,7 +13,7 @@ import numpy as np
 import polars as pl
 
 import foldfit
-from foldfit.auto.file import FORMAT_VERSION
+from foldfit.auto.model_file import FORMAT_VERSION
 
 warnings.simplefilter("ignore")
 random = np.random.default_rng(0)

@@ -4,6 +4,7 @@ import datetime
 import gzip
 import io
 import json
+import os
 
 import numpy as np
 import pandas as pd
@@ -15,7 +16,7 @@ from polars.testing import assert_frame_equal
 
 import foldfit
 from foldfit import FoldfitWarning, InputError, read_table
-from foldfit.tables.reading import Reading
+from foldfit.tables.options import Reading
 from foldfit.tables.sources import Source
 
 CLEAN = pl.DataFrame(
@@ -93,6 +94,16 @@ FORMS = {
     "blanks": written(end=",,\n").replace("\n", "\n,,,,,\n\n", 3),
     "totals": TEXT + "Total,,2002442.75,102\n\nSource: our own accounts\n",
     "unlabelled totals": TEXT + ",,2002442.75,102\n",
+    "subtotals": TEXT.replace("Malmö", "Spring total,,1001214.25,18\nMalmö", 1)
+    + "Later total,,1001228.5,84\n",
+    "total on top": TEXT.replace("\n", "\nTotal,,2002442.75,102\n", 1),
+    "questions": TEXT.replace(
+        "\n", "\nWhere do you live?,When was it?,What did it cost?,Your share?\n", 1
+    ),
+    "euros first": written(number="€{}".format),
+    "utf-16 unmarked": TEXT.encode("utf-16-le"),
+    "section sign": "sep=§\n" + written("§"),
+    "json array": json.dumps(CLEAN.to_dicts(), default=str, indent=1),
     "repeated header": TEXT.replace("Malmö", "town,day,cost,share\nMalmö", 1),
     "gzip": gzip.compress(TEXT.encode()),
     "parquet": through(CLEAN.write_parquet),
@@ -116,6 +127,89 @@ def test_every_form_reads_as_the_clean_one(save, form):
     assert_frame_equal(read_table(save(FORMS[form])), CLEAN)
 
 
+@pytest.mark.parametrize("encoding", ["utf-8", "cp1252", "utf-16", "utf-32"])
+@pytest.mark.parametrize("word", ["£", "€773", "m²", "Île", "à", "Genève"])
+@pytest.mark.parametrize("plain_rows", [3, 40_000])
+def test_one_accent_anywhere_is_read_whole_and_in_pieces(save, encoding, word, plain_rows):
+    source = Source(
+        save(("a,b\n" + "plain,1.5\n" * plain_rows + f"{word},2\n").encode(encoding)), Reading()
+    )
+    assert source.read().cells["a"][-1] == word
+    with source.pieces(200_000) as pieces:
+        assert pieces[-1].load().cells["a"][-1] == word
+
+
+def test_another_code_page_is_asked_for(save):
+    path = save("город,цена\nОмск,1\nКазань,2\n".encode("cp1251"))
+    with pytest.raises(InputError, match="--encoding"):
+        read_table(path, "цена")
+    assert read_table(path, "цена", encoding="cp1251").row(0) == ("Омск", 1)
+
+
+def test_a_level_called_average_is_data(save):
+    assert read_table(save("area,quality\n50,Good\n61,Poor\n75,Good\n80,Average\n")).height == 4
+    assert read_table(save("area,quality\n50,Good\n61,Poor\n75,Good\n62,Average\n")).height == 3
+    known = Reading(labels=frozenset(["average"]))
+    assert (
+        len(Source(save("area,quality\n50,Good\n61,Poor\n75,Good\n62,Average\n"), known).read())
+        == 4
+    )
+
+
+@pytest.mark.parametrize(
+    ("cells", "last"),
+    [
+        (["$ 5.00", " $ -   "], 0),
+        (["5:30", "29:45"], 29.75),
+        (["Dec-19", "Jan-20"], datetime.datetime(2020, 1, 1)),
+        (["15/03/71", "15/03/55"], datetime.datetime(1955, 3, 15)),
+    ],
+)
+def test_a_spreadsheets_own_spellings(save, cells, last):
+    assert read_table(save("a,b\n" + "".join(f"{cell},1\n" for cell in cells)))["a"][-1] == last
+
+
+def test_years_that_straddle_the_century_are_refused(save):
+    with pytest.raises(InputError, match="century"):
+        read_table(save("born,b\n15/03/48,1\n15/03/52,2\n"))
+
+
+def test_a_workbook_keeps_small_numbers_and_reads_times_as_hours(save):
+    with xlsxwriter.Workbook(out := io.BytesIO()) as book:
+        sheet = book.add_worksheet()
+        sheet.write_row(0, 0, ["dose", "start", "length"])
+        for row in range(1, 9):
+            sheet.write(row, 0, 1.234e-10 * row if row != 3 else "n.d.")
+            for column, style in ((1, "h:mm"), (2, "[h]:mm")):
+                sheet.write(
+                    row, column, row * column**2 / 24, book.add_format({"num_format": style})
+                )
+        sheet.write_formula(2, 0, "=1/0", None, "#DIV/0!")
+    table = read_table(save(out.getvalue()))
+    assert table.row(-1) == pytest.approx((9.872e-10, 8, 32), rel=1e-12, abs=0)
+    assert table["dose"].null_count() == 2
+
+
+def test_names_that_polars_would_misread(save):
+    assert read_table(save("x^2,^a$\n1,2\n3,4\n")).row(1) == (3, 4)
+
+
+def test_folders_named_by_a_value_are_a_column(tmp_path):
+    CLEAN.write_parquet(tmp_path / "all", partition_by="town")
+    table = read_table(tmp_path / "all").select(CLEAN.columns)
+    assert_frame_equal(table.sort("day"), CLEAN)
+
+
+def test_a_pipe_and_a_json_array_come_in_one_piece(save):
+    reader, writer = os.pipe()
+    os.write(writer, TEXT.encode())
+    os.close(writer)
+    for data in (f"/dev/fd/{reader}", save(FORMS["json array"])):
+        with Source(data, Reading()).pieces(100) as pieces:
+            assert [len(piece.load()) for piece in pieces] == [12]
+    os.close(reader)
+
+
 def test_frames_of_every_library():
     frame = CLEAN.to_pandas()
     mixed = frame.astype({"cost": object, "town": "category", "share": "Int64"})
@@ -126,8 +220,8 @@ def test_frames_of_every_library():
 
 
 def test_what_is_skipped_is_counted(save):
-    notes = Source(save("Title\n" + FORMS["totals"]), Reading()).read().notes
-    assert [note.split(": ")[1] for note in notes] == ["1", "1", "2"]
+    notes = Source(save("Title\n" + FORMS["totals"]), Reading()).read().remarks.notes()
+    assert sorted(note.split(": ")[1] for note in notes) == ["1", "1", "2"]
 
 
 @pytest.mark.parametrize("options", [{}, {"no_header": True}])

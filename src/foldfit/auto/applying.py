@@ -8,11 +8,12 @@ import polars as pl
 
 from foldfit.auto.dataset import read_labelled
 from foldfit.auto.fitted import Fitted, Surprises
-from foldfit.auto.training import plain_json
+from foldfit.auto.summary import plain_json
 from foldfit.blocks import progress
 from foldfit.blocks.workers import Budget
 from foldfit.errors import InputError, warn
 from foldfit.selection.metrics import Errors
+from foldfit.tables.remarks import Remarks
 from foldfit.tables.sources import Source
 from foldfit.tables.table import Table
 
@@ -25,18 +26,21 @@ def _each_table(
     """Faults of the whole table are raised before its last result is yielded."""
     surprises = Surprises(fitted.schema)
     settled: dict[str, str] = {}
-    messages: list[str] = []
+    remarks = Remarks()
     with source.pieces(budget.piece) as pieces:
         with progress.task("Predicting", sum(piece.size for piece in pieces)) as advance:
+            rows = 0
             for piece in pieces:
                 table = piece.load()
                 table.settled = settled
                 result = work(table, surprises)
-                messages += [f"{table.source}: {note}" for note in table.notes] + table.warnings
+                remarks.add(table.remarks, rows)
+                rows += len(table)
                 advance(piece.size, len(table))
                 if piece is not pieces[-1]:
                     yield result
-        for message in [*list(dict.fromkeys(messages))[:20], *surprises.conclude(table.source)]:
+        notes = (f"{source.name}: {note}" for note in remarks.notes())
+        for message in [*notes, *remarks.warnings(), *surprises.conclude(source.name)]:
             warn(message)
         yield result
 
@@ -76,14 +80,10 @@ def score_in_pieces(fitted: Fitted, source: Source, budget: Budget) -> dict[str,
         data, typed = read_labelled(table, fitted.schema)
         if len(data):
             surprises.add(typed[data.places], data.rows.x)
-            clusters = data.layout.keys if data.layout.times is None else data.layout.clusters()
-            grouped = data.layout.times is not None or table.match(fitted.schema.group or "")
-            errors.add(
-                data.y,
-                fitted.predictor.predict(data.rows.x),
-                data.rows.all_weights,
-                clusters if grouped else None,
-            )
+            layout, predictions = data.layout, fitted.predictor.predict(data.rows.x)
+            grouped = fitted.schema.replicated or table.match(fitted.schema.group or "")
+            keys = layout.keys if grouped else None
+            errors.add(data.y, predictions, data.rows.all_weights, keys, layout.times)
         return len(table) - len(data)
 
     unusable = sum(_each_table(add, fitted, source, budget))

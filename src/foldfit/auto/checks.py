@@ -6,23 +6,26 @@ from collections.abc import Iterator
 import numpy as np
 import polars as pl
 
-from foldfit.auto.dataset import Dataset, has_target
+from foldfit.auto.dataset import Dataset
+from foldfit.auto.deciding import is_named_identifier
 from foldfit.auto.families.filling import Filling
 from foldfit.auto.fitted import Tested
-from foldfit.auto.roles import is_named_identifier
 from foldfit.auto.schema import Column, Schema
 from foldfit.bases import PlainTerms
-from foldfit.blocks.rows import Floats, Rows
+from foldfit.blocks.copies import hash_rows
+from foldfit.blocks.rows import Floats, Mask, Rows
 from foldfit.errors import listing
 from foldfit.linear.direct import decompose, solve
 from foldfit.selection.metrics import dominant_rows
+from foldfit.tables.table import Table
 
 _ROWS = 5000  # a sample shows any of these patterns
 _GROUP_NAME = re.compile(r"(?i)subject|patient|participant|person|animal|batch|session|household")
+_TIME_NAME = re.compile(r"(?i)t|time|timestamp|date|day|week|year|period")
 
 
-def known_afterwards(typed: pl.DataFrame, schema: Schema) -> Iterator[str]:
-    blank = ~has_target(typed, schema.target.name, schema.target.missing_codes)
+def known_afterwards(typed: pl.DataFrame, blank: Mask, schema: Schema) -> Iterator[str]:
+    """`blank` marks the rows that have no target."""
     if blank.sum() < 3:
         return
     alike = []
@@ -117,53 +120,77 @@ def _capped(y: Floats, name: str) -> Iterator[str]:
             )
 
 
-def _looks_grouped(column: Column, rows: Rows, schema: Schema) -> bool:
-    codes = rows.x[:, schema.slot_of[column.name]]
-    named = is_named_identifier(column.name) or _GROUP_NAME.search(column.name)
+def _names_groups(name: str) -> bool:
+    return bool(is_named_identifier(name) or _GROUP_NAME.search(name))
+
+
+def _about_groups(name: str, codes: Floats, rows: Rows, schema: Schema) -> Iterator[str]:
+    named = _names_groups(name)
     if len(np.unique(codes)) < (5 if named else 15):
-        return False
+        return
     alike = _between_share(codes, rows.y[:, 0])
     numbers = rows.x[:, : len(schema.slots.numbers)].T[:50]
     fixed = sum(
         _between_share(codes, values) > 0.95 for values in numbers if not np.isnan(values).any()
     )
-    return bool(alike > 0.3 and (named or 2 * fixed >= max(len(numbers), 1) or alike > 0.85))
+    if alike > 0.3 and (named or 2 * fixed >= max(len(numbers), 1) or alike > 0.85):
+        yield (
+            f"Rows with the same {name!r} are much alike, and the folds split them up. "
+            f"If you will predict for new ones, give --group {name}: the error may be larger."
+        )
+
+
+def unused_groups(table: Table, data: Dataset, schema: Schema) -> Iterator[str]:
+    """Leaving out a patient's number does not stop the other columns from recognising them."""
+    used = {schema.target.name, schema.weights, *schema.slot_of}
+    for name in [] if schema.time or schema.group else table.names:
+        if name not in used and _names_groups(name) and not table.cells[name].dtype.is_nested():
+            codes = table.cells[name].gather(data.places[:_ROWS]).hash().to_numpy()
+            yield from _about_groups(name, codes, data.rows.take(slice(_ROWS)), schema)
+
+
+def _follows_time(column: Column, times: Floats, y: Floats) -> str | None:
+    """How the rows show an order in time, if they do. Both arrays are in the file's order."""
+    steps = np.sign(np.diff(times[~np.isnan(times)]))
+    if np.count_nonzero(steps) < 20:
+        return None
+    if abs(steps.sum()) > 0.9 * np.count_nonzero(steps):
+        return f"The rows are in the order of {column.name!r}"
+    by_time = y[np.argsort(times)]
+    if column.kind == "date" and _correlation(by_time[1:], by_time[:-1]) > 0.8:
+        return f"Rows that are close in {column.name!r} have nearly the same target"
+    return None
 
 
 def _ignored_structure(data: Dataset, schema: Schema) -> Iterator[str]:
     if schema.time or schema.group:
         return
-    rows = data.rows.take(slice(_ROWS))
-    in_file = np.argsort(data.places[:_ROWS])
+    rows = data.rows.take(np.argsort(data.places[:_ROWS]))
     for column in schema.columns:
-        values = rows.x[in_file, schema.slot_of[column.name]]
-        timely = column.kind == "date" or (
-            column.kind == "number"
-            and len(schema.columns) > 1
-            and re.fullmatch(r"(?i)t|time|timestamp|date|day|week|year|period", column.name)
-        )
-        steps = np.sign(np.diff(values[~np.isnan(values)]))
-        if (
-            timely
-            and np.count_nonzero(steps) >= 20
-            and abs(steps.sum()) > 0.9 * np.count_nonzero(steps)
+        name, values = column.name, rows.x[:, schema.slot_of[column.name]]
+        timely = column.kind == "number" and len(schema.columns) > 1 and _TIME_NAME.fullmatch(name)
+        if (timely or column.kind == "date") and (
+            sign := _follows_time(column, values, rows.y[:, 0])
         ):
             yield (
-                f"The rows are in the order of {column.name!r}, but the folds mix earlier and "
-                f"later rows. To predict the future, give --time {column.name}: the error may be "
-                "larger."
+                f"{sign}, but the folds mix earlier and later rows. To predict the future, give "
+                f"--time {name}: the error may be larger."
             )
             return
-        if (
-            column.kind in ("category", "number")
-            and (column.levels or _GROUP_NAME.search(column.name))
-            and _looks_grouped(column, rows, schema)
-        ):
-            yield (
-                f"Rows with the same {column.name!r} are much alike, and the folds split them up. "
-                f"If you will predict for new ones, give --group {column.name}: the error may be "
-                "larger."
-            )
+        if column.kind != "date" and (column.levels or _GROUP_NAME.search(name)):
+            yield from _about_groups(name, values, rows, schema)
+
+
+def overlap(test: Dataset, train: Dataset) -> Iterator[str]:
+    """Test rows that are training rows too, far more often than training rows repeat."""
+    tested, trained = (hash_rows(np.hstack([d.rows.x, d.rows.y])) for d in (test, train))
+    counts = np.unique(trained, return_counts=True)[1]
+    shared, usual = int(np.isin(tested, trained).sum()), counts[counts > 1].sum() / len(trained)
+    if shared > len(tested) * (2 * usual + 0.01):
+        yield (
+            f"{shared:,} of the {len(tested):,} rows of the --test table are also training rows, "
+            "so the error is too low. Remove them from one of the tables, or leave out --test."
+        )
 
 
 def about_table(data: Dataset, schema: Schema) -> Iterator[str]:
@@ -172,10 +199,10 @@ def about_table(data: Dataset, schema: Schema) -> Iterator[str]:
     yield from _capped(data.y, schema.target.name)
     yield from _ignored_structure(data, schema)
     if copies := len(data) - len(data.without_copies):
+        together = "" if schema.group else "Copies share a fold, so the error stays honest. "
         yield (
             f"{copies:,} rows are copies of others, in the target {schema.target.name!r} and "
-            "every predictor. Copies share a fold, so the error stays honest; remove them if "
-            "they are accidents."
+            f"every predictor. {together}Remove them if they are accidents."
         )
 
 

@@ -77,7 +77,7 @@ def _baseline(validation: Validation) -> Entry:
     return Entry("mean", {}, float(validation.error(means)), mean_member, means)
 
 
-def _hold_named(data: Dataset, options: Options) -> Contest:
+def _among_named(data: Dataset, options: Options) -> Contest:
     quick = options.folds or set(options.models) <= set(plain.FORMULAS)
     validation = Validation(data, options.folds or 10, None if quick else 3 * _VALIDATION_ROWS)
     entries = [_baseline(validation), *(plain.tune(n, validation, options) for n in options.models)]
@@ -106,7 +106,7 @@ def _validation(data: Dataset, options: Options) -> Validation:
         most = None if options.folds else _VALIDATION_ROWS
         return Validation(data.without_copies.ignoring(numbers), options.folds or 5, most)
 
-    ignored, trend = _calendar_numbers(data), data.slots.trend
+    ignored, trend = [] if options.use else _calendar_numbers(data), data.slots.trend
     if trend < 0 or len(data.slots.numbers) == len(ignored) + 1:
         return without(ignored)
     both = without([*ignored, trend]), without(ignored)
@@ -114,9 +114,9 @@ def _validation(data: Dataset, options: Options) -> Validation:
     return both[first_tied(errors, 0.05, both[0].variance)]
 
 
-def hold(data: Dataset, options: Options) -> Contest:
+def run_contest(data: Dataset, options: Options) -> Contest:
     if options.models:
-        return _hold_named(data, options)
+        return _among_named(data, options)
     validation = _validation(data, options)
     entries = [_baseline(validation)]
     numbers = len(data.slots.numbers)

@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 import polars as pl
 
-from foldfit.auto.schema import BLANK_LEVEL, Schema, Slots, as_numbers
+from foldfit.auto.schema import Schema, Slots, as_numbers
 from foldfit.blocks.copies import (
     Hashes,
     copies_arise_by_chance,
@@ -19,7 +19,9 @@ from foldfit.blocks.copies import (
 from foldfit.blocks.rows import Floats, Indices, Mask, Rows
 from foldfit.errors import InputError
 from foldfit.selection.splits import Layout
-from foldfit.tables.levels import level_keys
+from foldfit.tables.codes import Codes
+from foldfit.tables.columns import typed_column
+from foldfit.tables.levels import by_level
 from foldfit.tables.table import Table, fold_name
 
 # Encodings, knots, centres and scales come from this many rows, so that a stream can have them too.
@@ -61,8 +63,15 @@ class Dataset:
 
     @cached_property
     def without_copies(self) -> "Dataset":
-        first = np.concatenate([[True], self.draws[1:] != self.draws[:-1]])
-        return self if first.all() else self.take(first)
+        """One row for each set of copies, with their mean weight."""
+        firsts = np.flatnonzero(np.concatenate([[True], self.draws[1:] != self.draws[:-1]]))
+        if len(firsts) == len(self):
+            return self
+        kept = self.take(firsts)
+        if self.rows.weights is None:
+            return kept
+        weights = np.add.reduceat(self.rows.weights, firsts) / np.diff(firsts, append=len(self))
+        return replace(kept, rows=replace(kept.rows, weights=weights))
 
 
 def _digest(text: str) -> int:
@@ -73,12 +82,7 @@ def _as_floats(cells: pl.Series) -> Floats:
     """Numbers that are equal where the cells are."""
     if cells.dtype != pl.String:
         return as_numbers(cells)
-    if not len(cells):
-        return np.empty(0)
-    cells = cells.fill_null(BLANK_LEVEL)
-    different = cells.unique()
-    digests = pl.Series([_digest(key) for key in level_keys(different)], dtype=pl.Float64)
-    return cells.replace_strict(different, digests, return_dtype=pl.Float64).to_numpy()
+    return by_level(cells, lambda keys: pl.Series(map(_digest, keys), dtype=pl.Float64))
 
 
 def content_hashes(typed: pl.DataFrame, names: list[str], seed: int) -> Hashes:
@@ -101,8 +105,8 @@ def replicates_by_chance(typed: pl.DataFrame, names: list[str], hashes: Hashes) 
     return copies_arise_by_chance(distinct, np.bincount(labels))
 
 
-def has_target(typed: pl.DataFrame, target: str, codes: list[float]) -> Mask:
-    return ~np.isnan(as_numbers(typed[target], codes))
+def has_target(typed: pl.DataFrame, target: str, codes: Codes) -> Mask:
+    return ~np.isnan(as_numbers(typed[target], codes.get(target)))
 
 
 def _complete(typed: pl.DataFrame, name: str, option: str) -> pl.Series:
@@ -118,7 +122,9 @@ def labelled_rows(
     typed: pl.DataFrame, schema: Schema, draws: Hashes, seed: int, *, ordered: bool = True
 ) -> Dataset:
     """The rows that have a target and a positive weight."""
-    places = np.flatnonzero(has_target(typed, schema.target.name, schema.target.missing_codes))
+    places = np.flatnonzero(
+        ~np.isnan(as_numbers(typed[schema.target.name], schema.target.missing_codes))
+    )
     if len(places) < typed.height:
         typed = typed[places]
     weights = None
@@ -140,6 +146,9 @@ def labelled_rows(
     elif schema.time in typed.columns:
         times = as_numbers(_complete(typed, schema.time or "", "--time"))
         layout = Layout(draws, times, f"different times in {schema.time!r}")
+    elif schema.replicated:
+        keys = content_hashes(typed, [column.name for column in schema.columns], seed)
+        layout = Layout(keys, unit="rows with different predictors")
     y = np.array(typed[schema.target.name].to_numpy()[:, None])
     dataset = Dataset(Rows(schema.matrix(typed), y, weights), schema.slots, layout, draws, places)
     return dataset.take(np.argsort(draws, kind="stable")) if ordered else dataset
@@ -148,10 +157,10 @@ def labelled_rows(
 def read_labelled(table: Table, schema: Schema) -> tuple[Dataset, pl.DataFrame]:
     """New rows to score a model on, and the typed table. Weights and groups count if present."""
     target = table.find(schema.target.name, "the target")
-    extra = [table.column(target, "number").alias(schema.target.name)]
+    extra = [schema.target.read(table, target)]
     for name, kind in ((schema.weights, "number"), (schema.group, "category")):
         if name is not None and (found := table.match(name)):
-            extra.append(table.column(found, kind).alias(name))
+            extra.append(typed_column(table, found, kind).alias(name))
     typed = schema.typed(table).with_columns(extra)
     return labelled_rows(typed, schema, position_hashes(0, len(table), 0), 0, ordered=False), typed
 

@@ -108,13 +108,6 @@ class Surprises:
         self.flagged += int(flagged.sum())
         return flagged
 
-    def merge(self, other: "Surprises") -> None:
-        for name in ("rows", "flagged", "blank", "outside", "unseen"):
-            setattr(self, name, getattr(self, name) + getattr(other, name))
-        self.examples = other.examples | {
-            name: seen for name, seen in self.examples.items() if seen
-        }
-
     def conclude(self, source: str) -> list[str]:
         """The warnings. A column that is wholly blank, beyond chance, is refused."""
         warnings = []

@@ -2,12 +2,13 @@
 
 import dataclasses
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from numbers import Real
 from typing import Any
 
 from foldfit.errors import InputError, check_amount, check_count, suggestion
-from foldfit.tables.reading import Reading
+from foldfit.tables.options import READING_OPTIONS, Reading
 
 MODELS = ("linear", "polynomial", "spline", "radial", "knn", "kernel")  # simplest first
 # The models that heed each setting. Given alone, a setting asks for the first of them.
@@ -33,19 +34,18 @@ def parse_size(size: Any) -> int:
     return int(check_amount("--memory", float(match[1]) * (1024 if match[3] else 1000) ** power))
 
 
-def split_reading(given: dict[str, Any]) -> tuple[Reading, dict[str, Any]]:
-    """The reading options among keywords, and the rest."""
-    names = {field.name for field in dataclasses.fields(Reading)}
-    ours = {name: value for name, value in given.items() if name in names and value is not None}
+def split_reading(
+    given: dict[str, Any], others: Sequence[str] = ()
+) -> tuple[Reading, dict[str, Any]]:
+    """The reading options among keywords, and the rest, which must be among `others`."""
+    rest = {name: value for name, value in given.items() if name not in READING_OPTIONS}
+    for name in rest:
+        if name not in others:
+            hint = suggestion(name, [*others, *READING_OPTIONS])
+            raise InputError(f"There is no option {name!r}. {hint}")
+    ours = {name: given[name] for name in READING_OPTIONS if given.get(name) is not None}
     ours["missing"] = as_names(ours.get("missing"))
-    return Reading(**ours), {name: value for name, value in given.items() if name not in names}
-
-
-def check_known(given: dict[str, Any], known: list[str]) -> None:
-    for name in given:
-        if name not in known:
-            every = known + [field.name for field in dataclasses.fields(Reading)]
-            raise InputError(f"There is no option {name!r}. {suggestion(name, every)}")
+    return Reading(**ours), rest
 
 
 @dataclass(frozen=True)
@@ -72,8 +72,9 @@ class Options:
 
     @staticmethod
     def of(target: Any, given: dict[str, Any]) -> "Options":
-        reading, rest = split_reading(given)
-        check_known(rest, [field.name for field in dataclasses.fields(Options)][2:])
+        reading, rest = split_reading(
+            given, [field.name for field in dataclasses.fields(Options)][2:]
+        )
         values = {name: value for name, value in rest.items() if value is not None}
         for name in values.keys() & {"use", "drop", "categorical", "models"}:
             values[name] = as_names(values[name])

@@ -1,8 +1,9 @@
 """The columns that a model reads, and how they become one matrix of numbers and codes."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -10,10 +11,11 @@ import polars as pl
 from foldfit.blocks.rows import Floats, Mask, SeparateColumns
 from foldfit.blocks.threads import spans
 from foldfit.errors import InputError, listing
-from foldfit.tables.levels import level_keys
+from foldfit.tables.columns import typed_column
+from foldfit.tables.levels import by_level, level_keys
+from foldfit.tables.options import Reading
 from foldfit.tables.table import Table
 
-BLANK_LEVEL = "(missing)"
 _DAY = 86_400e6  # microseconds
 _MOST_DENSE_LEVELS, _MOST_DENSE_TERMS = 120, 1200
 
@@ -30,26 +32,44 @@ class Column:
     missing_codes: list[float] = field(default_factory=list)
     # Whole numbers that recur, and so may be labels. The automatic search tries them as both.
     recurring: Floats = field(default_factory=lambda: np.empty(0))
+    unit: str = ""  # that the training file wrote after its numbers
 
     @cached_property
     def _keys(self) -> pl.Series:
         return level_keys(pl.Series(self.levels, dtype=pl.String))
 
+    def read(self, table: Table, name: str) -> pl.Series:
+        """This column of a new table, where it is called `name`. Another unit is refused."""
+        cells = typed_column(table, name, self.kind).alias(self.name)
+        unit, where = table.units.get(name, ""), f"Column {name!r} of {table.source}"
+        if unit and self.unit and unit.casefold() != self.unit.casefold():
+            raise InputError(f"{where} is in {unit!r}, but in training it was in {self.unit!r}.")
+        # A workbook holds 51% as 0.51, while in text it is 51.
+        if "%" in (unit, self.unit) and unit != self.unit and cells.count():
+            ratio = np.nanmax(np.abs(as_numbers(cells))) / (max(-self.low, self.high) or np.nan)
+            if ratio > 20 if unit else 0 < ratio < 0.02 and (cells.count() > 4 or self.low > 1):
+                raise InputError(
+                    f"{where} seems to give {'percentages' if unit else 'shares of 1'}, but in "
+                    f"training it ran from {self.low:g} to {self.high:g}{self.unit}. "
+                    "Write it as it was then."
+                )
+        return cells
+
     def codes(self, cells: pl.Series) -> Floats:
         """Each cell's place among the levels, or -1."""
-        if not len(cells):
-            return np.empty(0)
-        cells = cells.fill_null(BLANK_LEVEL)
-        different = cells.unique()
         numbers = pl.Series(np.arange(len(self.levels), dtype=np.float64))
-        found = level_keys(different).replace_strict(self._keys, numbers, default=-1.0)
-        return cells.replace_strict(different, found, return_dtype=pl.Float64).to_numpy()
+        return by_level(cells, lambda keys: keys.replace_strict(self._keys, numbers, default=-1.0))
 
 
 def as_numbers(cells: pl.Series, missing_codes: list[float] | None = None) -> Floats:
     """A typed column of numbers or dates, with NaN where it is missing."""
     values = (cells.dt.epoch("us") / _DAY if cells.dtype == pl.Datetime else cells).to_numpy()
     return np.where(np.isin(values, missing_codes), np.nan, values) if missing_codes else values
+
+
+def as_dates(days: Floats) -> Any:
+    """The dates that `as_numbers` turned into these days."""
+    return (np.asarray(days) * _DAY).astype("datetime64[us]")
 
 
 @dataclass(frozen=True)
@@ -82,6 +102,7 @@ class Schema:
     group: str | None = None
     time: str | None = None
     missing: list[str] = field(default_factory=list)
+    replicated: bool = False  # whether rows with equal predictors are tested together
 
     def _number_slots(self) -> Iterator[tuple[Column, str]]:
         for column in self.columns:
@@ -122,17 +143,30 @@ class Schema:
         ]
         names = [column.name for column, _ in numbers]
         trend = names.index(self.time) if self.time in names else -1
+        dates = (slot for slot, (_, part) in enumerate(numbers) if part == "days")
         return Slots(
-            [f"{column.name} ({part})" if part else column.name for column, part in numbers],
-            [column.blank_share > 0 and part in ("", "days") for column, part in numbers],
-            [column.name + " (weekday)" * (column.kind == "date") for column, _ in codes],
-            [count for _, count in codes],
-            uses,
-            trend,
-            trend
-            if trend >= 0
-            else next((n for n, (_, part) in enumerate(numbers) if part == "days"), -1),
+            numbers=[f"{c.name} ({part})" if part else c.name for c, part in numbers],
+            incomplete=[c.blank_share > 0 and part in ("", "days") for c, part in numbers],
+            categories=[
+                column.name + " (weekday)" * (column.kind == "date") for column, _ in codes
+            ],
+            levels=[count for _, count in codes],
+            uses=uses,
+            trend=trend,
+            clock=trend if trend >= 0 else next(dates, -1),
         )
+
+    def ranging_over(self, x: Floats) -> "Schema":
+        """With the ranges of these rows alone, so that test rows cannot widen them."""
+        numbers = x[:, : len(self.slots.numbers)]
+        lows, highs = np.fmin.reduce(numbers), np.fmax.reduce(numbers)
+        columns = [
+            replace(c, low=lows[at], high=highs[at])
+            if (at := self.slot_of[c.name]) < len(lows)
+            else c
+            for c in self.columns
+        ]
+        return replace(self, columns=columns)
 
     def level_names(self, slot: int) -> list[str]:
         owner = self.owners[slot]
@@ -164,16 +198,22 @@ class Schema:
             out[span] = SeparateColumns(slots)[span]
         return out
 
+    def reading(self, given: Reading) -> Reading:
+        """How to read new rows: with the same missing cells, and no level taken for a total."""
+        labels = frozenset(level.lower() for column in self.columns for level in column.levels)
+        return replace(given, missing=(*self.missing, *given.missing), labels=labels)
+
     def typed(self, table: Table) -> pl.DataFrame:
         """The predictors of a new table, matched by name."""
         found = {column.name: table.match(column.name) for column in self.columns}
         if absent := [name for name, match in found.items() if match is None]:
             raise InputError(
                 f"{table.source} lacks {listing(absent)}, which the model needs. "
-                f"It has {listing(table.names)}."
+                f"It has {listing(table.names)}.{table.about_names()}"
             )
-        series = [table.column(found[c.name] or "", c.kind).alias(c.name) for c in self.columns]
-        return pl.DataFrame(series)
+        return pl.DataFrame(
+            [column.read(table, found[column.name] or "") for column in self.columns]
+        )
 
     def extrapolated(self, x: Floats) -> Mask:
         """Rows x columns: whether a number is outside its training range by a tenth of it."""

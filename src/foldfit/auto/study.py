@@ -6,17 +6,18 @@ from typing import Any
 
 import numpy as np
 
-from foldfit.auto import training
 from foldfit.auto.dataset import Dataset
 from foldfit.auto.families import plain
 from foldfit.auto.families.validation import Validation, first_tied
 from foldfit.auto.fitted import Tested
 from foldfit.auto.options import Options
-from foldfit.auto.reading import Training
+from foldfit.auto.preparing import Prepared
+from foldfit.auto.summary import plain_json, test_figures
 from foldfit.blocks.paths import squared_error
 from foldfit.blocks.rows import Floats, Split, Splits, tested_rows
 from foldfit.errors import InputError, check_amount, check_count
 from foldfit.linear.paths import LinearPath
+from foldfit.selection.splits import TEST_SHARES, TEST_SHUFFLE
 
 _FAMILIES = {"degree": "polynomial", "k": "knn", "bandwidth": "kernel", "alpha": "linear"}
 _MOST_VALUES, _MOST_TRAINING_SCORES = 1000, 5000
@@ -25,11 +26,7 @@ _MOST_VALUES, _MOST_TRAINING_SCORES = 1000, 5000
 def parse_values(name: str, given: Any) -> list[Any]:
     """Rising values, from numbers or from text such as "1..10" or "0.1,1,10"."""
     values: list[Any] = []
-    for item in (
-        given.split(",")
-        if isinstance(given, str)
-        else np.ravel(list(given) if isinstance(given, range) else given).tolist()
-    ):
+    for item in given.split(",") if isinstance(given, str) else np.ravel(given).tolist():
         if span := re.fullmatch(r"\s*(\d+)\s*\.\.\s*(\d+)\s*", str(item)):
             values += range(int(span[1]), min(int(span[2]), int(span[1]) + _MOST_VALUES) + 1)
         elif str(item).strip():
@@ -47,6 +44,18 @@ def parse_values(name: str, given: Any) -> list[Any]:
         whole = (int(value) if value % 1 == 0 else value for value in values)
         return sorted({check_count(f"--{name}", value, least=int(name == "k")) for value in whole})
     return sorted({check_amount(f"--{name}", value, zero=name == "alpha") for value in values})
+
+
+def take_range(options: dict[str, Any]) -> tuple[str, list[Any]]:
+    """The setting to vary and its values, which are removed from `options`."""
+    given = {name: options.pop(name, None) for name in _FAMILIES}
+    ranges = {name: parse_values(name, value) for name, value in given.items() if value is not None}
+    if ranges.keys() == {"degree", "alpha"}:  # one may be held fixed while the other varies
+        fixed = min(("alpha", "degree"), key=lambda name: len(ranges[name]))
+        options |= {fixed: ranges.pop(fixed)[0]} if len(ranges[fixed]) == 1 else {}
+    if len(ranges) != 1:
+        raise InputError("Give a range for exactly one of --degree, --k, --bandwidth and --alpha.")
+    return ranges.popitem()
 
 
 def parse_split(given: Any) -> Floats:
@@ -89,7 +98,7 @@ class _Range:
         return grid.path.predict(grid.rows, grid.place(x))[:, :, 0]
 
     def errors(self, data: Dataset, splits: Splits) -> Floats:
-        """Training, then validation mean squares, by value."""
+        """Prepared, then validation mean squares, by value."""
         sums, weights = np.zeros((2, len(self.values))), np.zeros((2, 1))
         for number in range(len(splits)):
             split = splits[number]
@@ -107,7 +116,7 @@ class _Range:
 
 
 def study(
-    read: Training, parameter: str, values: list[Any], split: Any, options: Options
+    read: Prepared, parameter: str, values: list[Any], split: Any, options: Options
 ) -> dict[str, Any]:
     """Choose on validation rows, refit on those and the training rows, then score the test rows."""
     data, layout = read.data, read.data.layout
@@ -115,8 +124,8 @@ def study(
         raise InputError(f"A study of --{parameter} needs a column of numbers.")
     if split is not None and options.folds:
         raise InputError("Give --split or --folds, not both.")
-    shares = training.TEST_SHARES if split is None else parse_split(split)
-    parts = layout.parts(shares, training.OUTER_DRAW)
+    shares = TEST_SHARES if split is None else parse_split(split)
+    parts = layout.parts(shares, TEST_SHUFFLE)
     known, test = data.take(parts < parts.max()), data.take(parts == parts.max())
     splits: Splits
     if len(shares) == 3:
@@ -140,19 +149,14 @@ def study(
     for place, value in enumerate(values):
         simpler = (place < best) == (parameter == "degree")
         worse = validation_errors[place] > 1.02 * validation_errors[best] + 1e-20 * data.y.var()
+        verdict = "close" if not worse else "underfits" if simpler else "overfits"
         curve.append(
             {
                 "value": value,
                 "train_rmse": train_errors[place] ** 0.5,
                 "validation_rmse": validation_errors[place] ** 0.5,
                 "test_rmse": test_errors[place] ** 0.5,
-                "fit": "chosen"
-                if place == best
-                else "close"
-                if not worse
-                else "underfits"
-                if simpler
-                else "overfits",
+                "fit": "chosen" if place == best else verdict,
             }
         )
     warnings = list(read.summary["warnings"])
@@ -174,8 +178,8 @@ def study(
         "folds": None if len(shares) == 3 else len(splits),
         "curve": curve,
         "chosen": values[best],
-        "test": training.test_figures(Tested(test, predictions[best], "holdout")),
+        "test": test_figures(Tested(test, predictions[best], "holdout")),
         "notes": read.summary["notes"],
         "warnings": warnings,
     }
-    return dict(training.plain_json(result))
+    return dict(plain_json(result))

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from foldfit.blocks.kernels import frozen, helper, kernel
-from foldfit.blocks.rows import Floats, Indices, Matrix
+from foldfit.blocks.rows import Floats, Indices, Matrix, Rows
 from foldfit.blocks.threads import parallel_map, spans
 
 Hashes = NDArray[np.uint64]
@@ -129,10 +129,18 @@ def lowest(hashes: Hashes, size: int) -> Indices:
     return chosen[np.argsort(hashes[chosen], kind="stable")]
 
 
-def sample_rows(x: Matrix, size: int, seed: int = 0) -> Indices:
+def sample_rows(x: Matrix, size: int) -> Indices:
     """Up to `size` different rows, the same ones in any order of the rows or of the columns."""
     # A column is salted by its set of values, not by its place.
-    salt = hash_rows(x.T, np.repeat(salts(1, seed), len(x)))
+    salt = hash_rows(x.T, np.repeat(salts(1), len(x)))
     hashes = hash_rows(x, salt)
     _, firsts = label_equal(hash_rows(x))
     return firsts[lowest(hashes[firsts], size)]
+
+
+def sample_labelled(rows: Rows, size: int) -> Indices:
+    """All the rows, or a sample by their content and targets if there are over `size`."""
+    everyone = len(rows) <= size
+    return (
+        np.arange(len(rows)) if everyone else sample_rows(np.column_stack([rows.x, rows.y]), size)
+    )

@@ -6,8 +6,8 @@ Numba's own `parallel=True` is unsafe under user threads and forks, so it is nev
 import os
 import threading
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import contextmanager, nullcontext
 from contextvars import ContextVar, copy_context
 from functools import cache
 from typing import Any, TypeVar
@@ -16,6 +16,7 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 _limit: ContextVar[int | None] = ContextVar("thread_limit", default=None)
+_holds_blas: ContextVar[bool] = ContextVar("holds_blas", default=False)
 
 
 def thread_count() -> int:
@@ -36,11 +37,11 @@ def limit_threads(count: int | None) -> Iterator[None]:
 
 
 @cache
-def _blas_libraries() -> list[Any]:
+def _blas() -> Any:
     import scipy.linalg  # noqa: F401 - SciPy's BLAS must be loaded to be found
     from threadpoolctl import ThreadpoolController
 
-    return list(ThreadpoolController().select(user_api="blas").lib_controllers)
+    return ThreadpoolController().select(user_api="blas")
 
 
 class _Shared:
@@ -49,8 +50,7 @@ class _Shared:
     def __init__(self) -> None:
         self.lock = threading.Lock()
         self.pools: dict[int, ThreadPoolExecutor] = {}
-        self.blas_holders = 0
-        self.blas_threads: list[int] = []
+        self.blas_lock = threading.Lock()
 
 
 _shared = _Shared()
@@ -60,26 +60,29 @@ if hasattr(os, "register_at_fork"):
 
 @contextmanager
 def one_blas_thread() -> Iterator[None]:
-    """Keep BLAS's threads from competing with ours, until the last holder leaves."""
-    with _shared.lock:
-        if _shared.blas_holders == 0:
-            _shared.blas_threads = [library.num_threads for library in _blas_libraries()]
-            for library in _blas_libraries():
-                library.set_num_threads(1)
-        _shared.blas_holders += 1
-    try:
+    """Keep BLAS's threads from competing with ours.
+
+    Its limit is usually the whole process's, and only the thread that set it may lift it. So of
+    several users' threads, one holds it and the others do nothing.
+    """
+    lock = _shared.blas_lock
+    if not lock.acquire(blocking=False):
         yield
+        return
+    token = _holds_blas.set(True)
+    try:
+        with _blas().limit(limits=1):
+            yield
     finally:
-        with _shared.lock:
-            _shared.blas_holders -= 1
-            if _shared.blas_holders == 0:
-                for library, count in zip(_blas_libraries(), _shared.blas_threads, strict=True):
-                    library.set_num_threads(count)
+        _holds_blas.reset(token)
+        lock.release()
 
 
-def _call_all(functions: list[Callable[[], None]]) -> None:
-    for function in functions:
-        function()
+def _help(wanted: list[Callable[[], None]]) -> None:
+    # Some builds of BLAS keep a limit for each thread.
+    with _blas().limit(limits=1) if _holds_blas.get() else nullcontext():
+        for function in wanted:
+            function()
 
 
 def parallel_map(work: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
@@ -111,7 +114,7 @@ def parallel_map(work: Callable[[Item], Result], items: Iterable[Item]) -> list[
     wanted = [drain]
     with one_blas_thread():
         helpers = [
-            pool.submit(copy_context().run, _call_all, wanted)
+            pool.submit(copy_context().run, _help, wanted)
             for _ in range(min(threads, len(jobs)) - 1)
         ]
         try:
@@ -119,6 +122,7 @@ def parallel_map(work: Callable[[Item], Result], items: Iterable[Item]) -> list[
         finally:
             wanted.clear()
             started = [helper for helper in helpers if not helper.cancel()]
+            wait(started)
         for helper in started:
             helper.result()
     return results

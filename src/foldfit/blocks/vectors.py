@@ -23,8 +23,10 @@ from foldfit.blocks.kernels import helper
 
 def _register_bytes() -> int:
     features = config.CPU_FEATURES
-    if features is None:
-        features = binding.get_host_cpu_features().flatten()
+    try:
+        features = binding.get_host_cpu_features().flatten() if features is None else features
+    except RuntimeError:  # LLVM cannot tell on every platform
+        features = ""
     return 64 if "+avx512f" in features else 32 if "+avx" in features else 16
 
 

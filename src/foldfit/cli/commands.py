@@ -238,7 +238,7 @@ def study(
     ] = None,
     alpha: Annotated[str | None, _option("--alpha", "LIST", "Ridge penalties to compare.")] = None,
     split: Annotated[
-        str | None, _option("--split", "60/20/20", "Training, validation and test shares.")
+        str | None, _option("--split", "60/20/20", "Prepared, validation and test shares.")
     ] = None,
     folds: Folds = None,
     weights: Weights = None,

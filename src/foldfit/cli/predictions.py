@@ -9,6 +9,7 @@ from pathlib import Path
 import polars as pl
 
 from foldfit.blocks.atomic import replacing
+from foldfit.errors import warn
 
 _FORMULA, _NUMBER = r"^\s*[=+\-@\t\r]", r"^\s*[-+]?[\d.,\s]*([eE][-+]?\d+)?%?$"
 
@@ -21,6 +22,8 @@ def _as_text(cells: pl.Series, *, on_terminal: bool) -> pl.Series:
 
 
 def write_predictions(batches: Iterable[pl.DataFrame], out: Path | None) -> None:
+    if out and out.suffix.lower() in (".xlsx", ".xls", ".parquet", ".json", ".gz"):
+        warn(f"Predictions are always plain CSV, so other programs may not open {out}.")
     on_terminal = out is None and sys.stdout.isatty()
     with replacing(out) if out else nullcontext(sys.stdout.buffer) as file:
         for number, batch in enumerate(batches):

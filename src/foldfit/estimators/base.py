@@ -66,6 +66,13 @@ class Regressor(RegressorMixin, BaseEstimator, ABC):  # type: ignore[misc]
             if self._reads_blocks() and (columns := _separate_columns(X)):
                 validate_data(self, X, reset=reset, skip_check_array=True)
                 return columns
+            if (
+                hasattr(X, "iloc")
+                and not hasattr(X, "sparse")
+                and _is_clean(values := X.to_numpy(), (2,))
+            ):
+                validate_data(self, X, reset=reset, skip_check_array=True)
+                return values if self._reads_blocks() else _finite(values)
             matrix = validate_data(
                 self,
                 X,
@@ -84,6 +91,7 @@ class Regressor(RegressorMixin, BaseEstimator, ABC):  # type: ignore[misc]
             name = type(self).__name__
             raise InputError(f"{name} requires y to be passed, but the target y is None.")
         x = self._matrix(X, reset=reset)
+        y = y.to_numpy() if hasattr(y, "iloc") and getattr(y, "dtype", None) == np.float64 else y
         if not _is_clean(y, (1, 2)):
             try:
                 y = check_array(y, ensure_2d=False, dtype=np.float64, input_name="y")

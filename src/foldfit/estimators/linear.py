@@ -37,6 +37,7 @@ class LinearRegressor(Regressor):
         the penalty falls on its stable terms, scaled to unit variance.
     alpha: the penalty, or "auto" to choose it (`alpha_`) by leave-one-out error.
     solver: "direct", or gradient descent on all rows ("gd") or on small batches ("sgd").
+        Descent is for teaching: it solves directly first, to know how far it has to go.
     learning_rate: "auto", or a fixed step on standardised columns and half the mean loss.
     max_iter: steps for "gd", and passes over the rows for "sgd".
     tol: where descent stops: for "gd" the predictions' error over the targets' spread (1e-6),

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
-from sklearn.base import BaseEstimator, RegressorMixin, clone
+from sklearn.base import BaseEstimator, RegressorMixin, clone, is_regressor
 from sklearn.exceptions import FitFailedWarning
 from sklearn.metrics import check_scoring
 from sklearn.pipeline import Pipeline
@@ -16,7 +16,7 @@ from sklearn.utils.parallel import Parallel, delayed
 
 from foldfit.blocks.paths import Path, squared_error
 from foldfit.blocks.rows import Floats, Folds, Indices, Rows, Split, Splits, tested_rows
-from foldfit.errors import InputError
+from foldfit.errors import InputError, warn
 from foldfit.estimators.base import Offer, Regressor, check_weights, weighted
 from foldfit.selection.metrics import FROM_SQUARES, total_squares
 
@@ -77,7 +77,15 @@ class Scoring:
         )
         self.pooled, self.error_score = splits is None, error_score
         self.parts = 1 + (train_scores and not self.pooled)
+        self.regresses = is_regressor(estimator)
+        if self.pooled and not self.regresses and None in metrics.values():
+            raise InputError("With cv='loo', name a scoring for an estimator that is no regressor.")
         self.scorers = {name: check_scoring(estimator, metric) for name, metric in metrics.items()}
+        self.weighted = [
+            self.weights is not None and _takes_weights(s) for s in self.scorers.values()
+        ]
+        if self.weights is not None and not all(self.weighted):
+            warn("A scorer takes no sample_weight, so its scores are not weighted.")
         self.splits: Splits = Folds(np.arange(len(self.present)), len(self.present))
         if splits is not None:
             self.splits = splits if len(self.present) == self.count else self._renumbered(splits)
@@ -98,11 +106,12 @@ class Scoring:
         return _safe_indexing(values, self.present[rows]) if per_row else values
 
     def _judge(self, estimator: Any, X: Any, rows: Indices) -> list[float]:
+        if self.regresses and None not in self.metrics.values() and self._squares_suffice([rows]):
+            tested = self._targets(rows)  # scikit-learn's checks take longer than a small fit
+            predictions = np.reshape(estimator.predict(X), (1, *tested.y.shape))
+            return list(self._from_predictions(predictions, rows, tested)[0])
         y, scores = self._take(self.y, rows), []
-        for scorer in self.scorers.values():
-            takes_weights = self.weights is not None and (
-                _only_predicts(scorer) or "sample_weight" in inspect.signature(scorer).parameters
-            )
+        for scorer, takes_weights in zip(self.scorers.values(), self.weighted, strict=True):
             extra = {"sample_weight": self._take(self.weights, rows)} if takes_weights else {}
             scores.append(float(scorer(estimator, X, y, **extra)))
         return scores
@@ -196,9 +205,8 @@ class Scoring:
                 predictions = path.leave_one_out(rows)
             else:
                 predictions = np.concatenate(path.predict_splits(rows, splits), axis=1)
-            return self._from_predictions(predictions, np.arange(len(rows)), targets)[
-                ..., None, None
-            ]
+            pooled = self._from_predictions(predictions, np.arange(len(rows)), targets)
+            return pooled[..., None, None]
         parts = [splits]
         if self.parts == 2:
             parts.append([Split(splits[n].train, splits[n].train) for n in range(len(splits))])
@@ -269,3 +277,11 @@ class Scoring:
 
 def _only_predicts(scorer: Any) -> bool:
     return type(scorer).__module__.startswith("sklearn.metrics")
+
+
+def _takes_weights(scorer: Any) -> bool:
+    """scikit-learn's scorers hand any keyword to their metric, which has no public name."""
+    metric = getattr(scorer, "_score_func", scorer)
+    return "sample_weight" in inspect.signature(metric).parameters or (
+        metric is scorer and _only_predicts(scorer)
+    )

@@ -2,11 +2,11 @@
 
 import copy
 import time
-from collections.abc import Callable
 from numbers import Integral, Real
 from typing import Any, Self
 
 import numpy as np
+from sklearn import get_config
 from sklearn.base import BaseEstimator, MetaEstimatorMixin, is_classifier
 from sklearn.model_selection import ParameterGrid, check_cv
 from sklearn.pipeline import Pipeline
@@ -59,10 +59,18 @@ def _as_folds(splits: list[Split], rows: int) -> Folds | None:
     return folds if same else None
 
 
-def _best_has(method: str) -> Callable[[Any], bool]:
-    return lambda search: (
-        bool(search.refit) and hasattr(getattr(search, "best_estimator_", search.estimator), method)
-    )
+def _of_best(method: str) -> Any:
+    """A method of the best estimator, for a search whose estimator has it."""
+
+    def exists(search: Any) -> bool:
+        best = getattr(search, "best_estimator_", search.estimator)
+        return bool(search.refit) and hasattr(best, method)
+
+    def call(self: Any, X: Any, *arguments: Any, **keywords: Any) -> Any:
+        return getattr(self._best, method)(X, *arguments, **keywords)
+
+    call.__name__ = method
+    return available_if(exists)(call)
 
 
 class SearchCV(MetaEstimatorMixin, BaseEstimator):  # type: ignore[misc]
@@ -178,6 +186,11 @@ class SearchCV(MetaEstimatorMixin, BaseEstimator):  # type: ignore[misc]
         candidates, (metrics, chooser) = self._candidates(), self._metrics()
         if y is None and get_tags(self.estimator).target_tags.required:
             raise InputError("SearchCV requires y to be passed, but the target y is None.")
+        if get_config()["enable_metadata_routing"] and (sample_weight is not None or fit_params):
+            raise InputError(
+                "SearchCV hands weights and fit parameters straight to the estimator, and cannot "
+                "route them. Turn off enable_metadata_routing, or use GridSearchCV."
+            )
         X, y, groups = indexable(X, y, groups)
         if not is_classifier(self.estimator):
             _check_varies(y)
@@ -255,13 +268,11 @@ class SearchCV(MetaEstimatorMixin, BaseEstimator):  # type: ignore[misc]
         check_is_fitted(self, "best_estimator_")
         return self.best_estimator_
 
-    @available_if(_best_has("predict"))  # type: ignore[untyped-decorator]
-    def predict(self, X: Any) -> Any:
-        return self._best.predict(X)
-
-    @available_if(_best_has("predict_interval"))  # type: ignore[untyped-decorator]
-    def predict_interval(self, X: Any, level: float = 0.9) -> Any:
-        return self._best.predict_interval(X, level)
+    predict = _of_best("predict")
+    predict_interval = _of_best("predict_interval")
+    predict_proba = _of_best("predict_proba")
+    decision_function = _of_best("decision_function")
+    transform = _of_best("transform")
 
     def score(self, X: Any, y: Any = None, **params: Any) -> float:
         """The best estimator's score under `scoring`, as in `GridSearchCV`."""
@@ -272,6 +283,10 @@ class SearchCV(MetaEstimatorMixin, BaseEstimator):  # type: ignore[misc]
     @property
     def n_features_in_(self) -> int:
         return int(self._best.n_features_in_)
+
+    @property
+    def classes_(self) -> Any:
+        return self._best.classes_
 
     @property
     def feature_names_in_(self) -> Any:

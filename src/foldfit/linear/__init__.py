@@ -1,8 +1,10 @@
 """Least squares on any basis.
 
-summary    rows -> means and cross-products, which merge
+summary    rows -> means and cross-products, which merge; `products` is its inner loop
 spectrum   a summary -> a decomposition that answers every penalty
 refine     a solution -> the last digits, from residuals in double-double
-direct     the three above, in order, with `sparse` and `descent` as alternatives
-paths      folds, penalties and degrees from shared summaries
+direct     the three above, in order
+sparse, descent   the other solvers, which share `conjugate`
+formula, fit      what prediction needs, and what is known of its uncertainty
+paths, leave_out  folds, penalties, degrees and leave-one-out from shared summaries
 """

@@ -123,7 +123,7 @@ def fit_direct(
 
 
 def _is_small(rows: Rows, terms: Terms) -> bool:
-    return len(rows) * terms.count * rows.y.shape[1] <= _SMALL
+    return rows.y.size * terms.count <= _SMALL
 
 
 def fit_decomposed(rows: Rows, equations: Equations, spectrum: Spectrum, alpha: float) -> LinearFit:

@@ -118,9 +118,9 @@ class Equations:
     def _from_factor(self, alphas: Floats) -> Spectrum:
         (design, targets), kept = self._factor(), self.varying
         penalty, most_rank = self.penalty[kept], self.summary.rows - self.intercept
-        if most_rank < design.shape[1]:
-            if wide := _from_row_products(design, targets, penalty, most_rank, alphas.min()):
-                return wide
+        wide = most_rank < design.shape[1]
+        if found := wide and _from_row_products(design, targets, penalty, most_rank, alphas.min()):
+            return found
         noise = self.rounding[kept] / self.scale[kept]
         return _revealing_rank(design, targets, penalty, noise, most_rank)
 

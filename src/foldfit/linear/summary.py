@@ -46,7 +46,7 @@ class Summary:
     def squares(self) -> Floats:
         """Of the terms and the targets, about their means."""
         if not self.factored:
-            return np.maximum(np.concatenate([self.matrix.diagonal(), self.leftover]), 0.0)
+            return np.concatenate([self.matrix.diagonal(), self.leftover]).clip(0.0)
         squares: Floats = np.einsum("ij,ij->j", self.matrix, self.matrix)
         squares[self.terms :] += self.leftover
         return squares
@@ -127,7 +127,7 @@ def _compact(factor: Floats, terms: int) -> tuple[Floats, Floats]:
     if len(factor) <= terms:
         return factor, np.zeros(factor.shape[1] - terms)
     if factor.shape[1] <= 2 * terms + 8:  # a few targets can ride along, which spares forming Q
-        upper = np.linalg.qr(factor, mode="r")
+        upper = np.asarray(np.linalg.qr(factor, mode="r"))
         return upper[:terms], np.square(upper[terms:, terms:]).sum(axis=0)
     basis, upper = np.linalg.qr(factor[:, :terms])
     along = basis.T @ factor[:, terms:]

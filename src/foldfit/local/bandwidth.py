@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from foldfit.blocks.copies import copy_groups, sample_rows
+from foldfit.blocks.copies import copy_groups, sample_labelled
 from foldfit.blocks.paths import squared_error
 from foldfit.blocks.rows import Floats, Rows
 from foldfit.blocks.spread import column_spread
@@ -126,9 +126,7 @@ def _trial(rows: Rows, spread: Floats) -> tuple[_Trial | None, Any]:
     keys = np.abs(np.subtract(rows.x[:, varying], rows.x[:, varying].mean(axis=0, dtype=float)))
     varying = varying[np.argsort(rows.y[:, 0] @ keys / spread[varying], kind="stable")]
     size = 20_000 if len(varying) == 1 else max(int(_PAIRS / len(rows)), 1000)
-    chosen = np.arange(len(rows))
-    if size < len(firsts):
-        chosen = sample_rows(np.column_stack([rows.x, rows.y]), size)
+    chosen = sample_labelled(rows, size)
     kept = Rows(np.ascontiguousarray(rows.x[:, varying], np.float64), rows.y, rows.weights)
     return _Trial(kept, spread[varying], groups, chosen), varying
 
@@ -155,8 +153,7 @@ def choose_bandwidths(rows: Rows, kernel: Kernel, degree: int) -> Floats:
 
 def learn_scales(rows: Rows, spread: Floats) -> Floats:
     """Factors for the columns under which near rows have near targets: inverse bandwidths."""
-    if len(rows) > 20_000:
-        rows = rows.take(sample_rows(np.column_stack([rows.x, rows.y]), 20_000))
+    rows = rows.take(sample_labelled(rows, 20_000))
     trial, columns = _trial(rows, spread)
     if trial is None or len(columns) == 1:
         return 1 / spread

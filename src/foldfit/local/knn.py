@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from foldfit.blocks.copies import copy_groups, sample_rows
+from foldfit.blocks.copies import copy_groups, sample_labelled
 from foldfit.blocks.kernels import frozen, kernel
 from foldfit.blocks.paths import Path, squared_error
 from foldfit.blocks.rows import Floats, Indices, Matrix, Rows
@@ -300,9 +300,7 @@ def choose_k(rows: Rows, voting: Voting, frame: tuple[Floats, Floats]) -> int:
     if len(firsts) < 2:
         return 1
     neighbourhood = Neighbourhood(rows, voting, frame, always_merge=True)
-    chosen, most = np.arange(len(rows)), 4000 if voting.degree else 20_000
-    if len(rows) > most:
-        chosen = sample_rows(np.column_stack([rows.x, rows.y]), most)
+    chosen = sample_labelled(rows, 4000 if voting.degree else 20_000)
     ks = k_range(len(rows), most=int(np.clip(3 * np.sqrt(len(rows)), 100, 1000)))
     predictions = neighbourhood.leave_out(chosen, groups, ks)
     errors = squared_error(predictions, rows.y[chosen], rows.all_weights[chosen]).sum(axis=1)

@@ -210,7 +210,7 @@ class Smoother:
 
         def predict_one(setting: int) -> None:
             bandwidth = float(self.widths[0] * factors[setting])
-            values, doubtful = np.empty(out.shape[:0:-1]), np.arange(len(queries))
+            values, doubtful = np.empty((len(self._level), len(queries))), np.arange(len(queries))
             if line.pays(bandwidth, len(queries)):
                 values, trusted = line.predict(
                     queries[:, 0], bandwidth, self.degree, removed, self._tolerance
@@ -240,7 +240,7 @@ class Smoother:
                 weights = _call_kernel(self.kernel, distances / factor) * masses
                 reached = weights.sum(axis=1, keepdims=True) > 0
                 weights = np.where(reached, weights, 1.0)
-                moments = Moments.of(weights, positions[:, :, : self.degree and None], y)
+                moments = Moments.of(weights, positions if self.degree else positions[:, :, :0], y)
                 value = self._plane(moments, factor) if self.degree else moments.mean
                 out[setting, span] = np.where(reached, value, np.nan)
         return out

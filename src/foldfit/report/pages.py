@@ -8,6 +8,7 @@ import polars as pl
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from foldfit.auto.fitted import Fitted
+from foldfit.auto.schema import as_dates
 from foldfit.report import plots, wording
 
 _TEMPLATES = Environment(
@@ -27,9 +28,7 @@ def _curve(fitted: Fitted) -> dict[str, Any] | None:
     if others or column.kind == "category":
         return None
     values = np.linspace(column.low, column.high, 200)
-    cells = pl.Series(column.name, values)
-    if column.kind == "date":
-        cells = (cells * 86_400e6).cast(pl.Int64).cast(pl.Datetime("us"))
+    cells = pl.Series(column.name, as_dates(values) if column.kind == "date" else values)
     x = fitted.schema.matrix(cells.to_frame())
     curve: dict[str, Any] = {
         "column": column.name,

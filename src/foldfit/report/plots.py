@@ -12,6 +12,7 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import FixedLocator, LogLocator, MaxNLocator, NullLocator
 
+from foldfit.auto.schema import as_dates
 from foldfit.errors import printable
 
 BLUE, ORANGE, GREY = "#2563a8", "#c2570c", "#6b7280"
@@ -69,10 +70,8 @@ def _dots(axes: Any, x: Any, y: Any) -> None:
     )
 
 
-def _along(axes: Any, values: Any, kind: str) -> Any:
-    if kind != "date":
-        return values
-    return (np.asarray(values) * 86_400).astype("datetime64[s]")
+def _along(values: Any, kind: str) -> Any:
+    return as_dates(values) if kind == "date" else values
 
 
 def _setting_axis(axes: Any, parameter: str, values: Any) -> Any:
@@ -126,7 +125,7 @@ def effect(axes: Any, shape: dict[str, Any], target: str, limits: tuple[float, f
         axes.set(xlabel=_label(target), xlim=limits, ylim=(-0.6, len(order) - 0.4))
     else:
         axes.plot(
-            _along(axes, shape["values"], shape["kind"]),
+            _along(shape["values"], shape["kind"]),
             means,
             ".-" if len(means) < 12 else "-",
             color=BLUE,
@@ -136,14 +135,14 @@ def effect(axes: Any, shape: dict[str, Any], target: str, limits: tuple[float, f
 
 @_plot
 def fitted_curve(axes: Any, curve: dict[str, Any], points: Any, target: str) -> None:
-    x = _along(axes, curve["x"], curve["kind"])
+    x = _along(curve["x"], curve["kind"])
     if "band" in curve:
         axes.fill_between(
             x, *curve["band"], color=ORANGE, alpha=0.15, lw=0, label="90% of new rows"
         )
     if points is not None:
         known = ~np.isnan(points.x[:, 0])
-        _dots(axes, _along(axes, points.x[known, 0], curve["kind"]), points.y[known, 0])
+        _dots(axes, _along(points.x[known, 0], curve["kind"]), points.y[known, 0])
     axes.plot(x, curve["y"], color=ORANGE, label="prediction")
     axes.set(xlabel=_label(curve["column"]), ylabel=_label(target))
     axes.legend()

@@ -2,12 +2,11 @@
 
 import math
 from collections.abc import Callable
-from statistics import NormalDist
 from typing import Any
 
 import numpy as np
 
-from foldfit.blocks.rows import Floats
+from foldfit.blocks.rows import Floats, totals
 
 
 def total_squares(y: Floats, weights: Floats) -> Floats:
@@ -16,9 +15,9 @@ def total_squares(y: Floats, weights: Floats) -> Floats:
     return np.asarray(weights @ (gaps - weights @ gaps / weights.sum()) ** 2)
 
 
-def _r_squared(squares: Floats, _: float, totals: Floats) -> Floats:
+def _r_squared(squares: Floats, _: float, whole: Floats) -> Floats:
     """Where the target is constant, 1 for a perfect prediction and else 0, as in scikit-learn."""
-    return np.where(totals > 0, 1 - squares / np.where(totals > 0, totals, 1), squares == 0)
+    return np.where(whole > 0, 1 - squares / np.where(whole > 0, whole, 1), squares == 0)
 
 
 # Scores by scikit-learn's names, from (squared error, total weight, `total_squares`).
@@ -28,17 +27,6 @@ FROM_SQUARES: dict[str | None, Callable[[Floats, float, Floats], Floats]] = {
     "r2": _r_squared,
     None: _r_squared,
 }
-
-
-def _student_quantile(chance: float, freedom: int) -> float:
-    """By Fisher's expansion, to 1% from 3 degrees of freedom: SciPy's is slow to import."""
-    z = NormalDist().inv_cdf(chance)
-    if freedom < 3:
-        odd = 2 * chance - 1
-        return math.tan(math.pi * odd / 2) if freedom == 1 else odd * math.sqrt(2 / (1 - odd**2))
-    terms = [(z**3 + z) / 4, (5 * z**5 + 16 * z**3 + 3 * z) / 96]
-    terms.append((3 * z**7 + 19 * z**5 + 17 * z**3 - 15 * z) / 384)
-    return z + sum(term / freedom ** (power + 1) for power, term in enumerate(terms))
 
 
 class Errors:
@@ -51,10 +39,23 @@ class Errors:
     def __init__(self) -> None:
         self.rows, self._origin, self._sums = 0, 0.0, np.zeros(4)
         self._keys, self._clusters = np.empty(0, np.uint64), np.empty((2, 0))
+        self._timed, self._start = False, 0.0
 
-    def add(self, y: Floats, predictions: Floats, weights: Floats, clusters: Any = None) -> None:
-        if clusters is None:
-            clusters = (self.rows + np.arange(len(y))) % 100_000
+    def add(
+        self,
+        y: Floats,
+        predictions: Floats,
+        weights: Floats,
+        keys: Any = None,
+        times: Floats | None = None,
+    ) -> None:
+        self._timed = times is not None
+        if times is not None:  # rounding their distance from the first keeps them few
+            self._start = self._start if self.rows else times[0]
+            fraction, power = np.frexp(times - self._start)
+            keys = np.ldexp(np.round(fraction * 2**14), power - 14)
+        elif keys is None:
+            keys = (self.rows + np.arange(len(y))) % 100_000
         self._origin = self._origin if self.rows else float(y.mean())
         self.rows += len(y)
         errors, gaps = predictions - y, y - self._origin
@@ -64,7 +65,7 @@ class Errors:
             weights @ gaps**2,
             weights @ weights,
         ]
-        keys = np.concatenate([self._keys, clusters.astype(np.uint64)])
+        keys = np.concatenate([self._keys.astype(keys.dtype), keys])
         self._keys, which = np.unique(keys, return_inverse=True)
         joined = np.hstack([self._clusters, [weights, weights * errors**2]])
         self._clusters = np.array([np.bincount(which, values) for values in joined])
@@ -77,7 +78,14 @@ class Errors:
         errors share training rows, which makes their mean vary more than they show (Bates,
         Hastie and Tibshirani); `crossed` allows for that, by a factor set in simulation.
         """
+        from scipy.special import stdtrit  # slow to import, and predicting needs none
+
         weights, squares = self._clusters
+        if self._timed:
+            count = int(np.clip(self.rows ** (1 / 3), 5, 12))
+            shares = (np.cumsum(weights) - weights / 2) / weights.sum()
+            stretches = np.unique((shares * count).astype(np.intp), return_inverse=True)[1]
+            weights, squares = totals(stretches, weights), totals(stretches, squares)
         if len(weights) < 2:
             return [None, None]
         if not squares.any():
@@ -85,7 +93,7 @@ class Errors:
         pulls = squares / squares.sum() - weights / weights.sum()
         normal = 2 * self._sums[3] / weights.sum() ** 2
         variance = max(pulls @ pulls * len(pulls) / (len(pulls) - 1), normal)
-        half = _student_quantile(0.975, len(pulls) - 1) * math.sqrt(variance)
+        half = stdtrit(len(pulls) - 1, 0.975) * math.sqrt(variance)
         half *= 1.15 + min(20 / self.rows, 0.5) if crossed else 1
         skew = max(float((pulls**3).sum() / variance**1.5), 0.0)
         rmse = math.sqrt(squares.sum() / weights.sum())

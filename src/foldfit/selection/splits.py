@@ -14,6 +14,10 @@ from foldfit.blocks.copies import Hashes, mix, salts
 from foldfit.blocks.rows import Floats, Folds, Indices, Split, Splits
 from foldfit.errors import InputError, check_count
 
+# Test rows, and the folds within the rest, come from unrelated shuffles of the same keys.
+TEST_SHUFFLE, FOLD_SHUFFLE = 1, 2
+TEST_SHARES = np.array([0.8, 0.2])
+
 
 def _check_folds(folds: int, units: int, kind: str) -> None:
     check_count("The number of folds", folds, least=2)
@@ -25,7 +29,10 @@ def _check_folds(folds: int, units: int, kind: str) -> None:
 
 
 def shuffled_folds(rows: int, folds: int) -> Folds:
-    """The folds of scikit-learn's `KFold(folds, shuffle=True, random_state=0)`."""
+    """The folds of scikit-learn's `KFold(folds, shuffle=True, random_state=0)`.
+
+    Its lists of training rows would take longer to make than a whole linear search does.
+    """
     _check_folds(folds, rows, "rows")
     sizes = rows // folds + (np.arange(folds) < rows % folds)
     numbers = np.arange(folds, dtype=np.min_scalar_type(folds))
@@ -57,15 +64,15 @@ class Layout:
         ordered = np.sort(self.keys if self.times is None else self.times)
         return int(np.count_nonzero(ordered[1:] != ordered[:-1])) + bool(len(ordered))
 
-    def _order(self, draw: int) -> Any:
-        return mix(self.keys ^ salts(1, draw)) if self.times is None else self.times
+    def _order(self, shuffle: int) -> Any:
+        return mix(self.keys ^ salts(1, shuffle)) if self.times is None else self.times
 
-    def cuts(self, shares: Floats, draw: int) -> Any:
+    def cuts(self, shares: Floats, shuffle: int) -> Any:
         """Where to cut the rows into parts of about these shares: none empty, no unit divided.
 
-        With times the parts follow one another. Otherwise each `draw` shuffles differently.
+        With times the parts follow one another. Otherwise each `shuffle` gives another order.
         """
-        values, sizes = np.unique(self._order(draw), return_counts=True)
+        values, sizes = np.unique(self._order(shuffle), return_counts=True)
         _check_folds(len(shares), len(sizes), self.unit)
         ends = np.cumsum(shares)[:-1] / shares.sum()
         if self.times is None and len(sizes) >= 10_000 and ends[0] > 0.005:
@@ -75,8 +82,8 @@ class Layout:
         places = np.maximum.accumulate(np.clip(places - steps, 0, len(sizes) - len(shares)))
         return values[places + steps]
 
-    def labels(self, cuts: Any, draw: int) -> Indices:
-        order = self._order(draw)
+    def labels(self, cuts: Any, shuffle: int) -> Indices:
+        order = self._order(shuffle)
         if len(cuts) > 20:
             return np.asarray(np.searchsorted(cuts, order, side="right"))
         # A few comparisons beat a binary search's wrong guesses.
@@ -85,8 +92,8 @@ class Layout:
             labels += order >= cut
         return labels.astype(np.intp)
 
-    def parts(self, shares: Floats, draw: int) -> Indices:
-        return self.labels(self.cuts(shares, draw), draw)
+    def parts(self, shares: Floats, shuffle: int) -> Indices:
+        return self.labels(self.cuts(shares, shuffle), shuffle)
 
     def fold_shares(self, count: int) -> Floats:
         """With times, the earlier half is never tested."""
@@ -96,23 +103,12 @@ class Layout:
         _check_folds(count, self.units - 1, "later times")
         return np.concatenate([[count], np.ones(count)])
 
-    def hold_out(self, shares: Floats, draw: int) -> Split:
-        tested = self.parts(shares, draw) == 1
-        return Split(np.flatnonzero(~tested), np.flatnonzero(tested))
-
-    def folds(self, count: int, draw: int) -> Splits:
+    def folds(self, count: int, shuffle: int) -> Splits:
         """With times, each fold is a stretch that is tested against all before it."""
-        parts = self.parts(self.fold_shares(count), draw)
+        parts = self.parts(self.fold_shares(count), shuffle)
         if self.times is None:
             return Folds(parts, count)
         return [
             Split(np.flatnonzero(parts < part), np.flatnonzero(parts == part))
             for part in range(1, count + 1)
         ]
-
-    def clusters(self) -> Indices:
-        """Rows whose errors may be alike: a key's, or those of one of a few stretches of time."""
-        if self.times is None:
-            return np.unique(self.keys, return_inverse=True)[1]
-        count = min(self.units, int(np.clip(len(self.keys) ** (1 / 3), 5, 12)))
-        return self.parts(np.ones(count), 0) if count > 1 else np.zeros(len(self.keys), np.intp)

@@ -3,7 +3,7 @@
 import polars as pl
 
 _CLOCK = (
-    r"(?<hour>\d{1,2})(?::|\.(?<dotted>\d\d)\.)(?<minute>\d\d)(?::(?<second>\d\d(?:[.,]\d+)?))?"
+    r"(?<hour>\d{1,4})(?::|\.(?<dotted>\d\d)\.)(?<minute>\d\d)(?::(?<second>\d\d(?:[.,]\d+)?))?"
     r"\s*(?<half>[ap])?\.?m?\.?\s*(?:z|utc|gmt)?\s*(?:(?<sign>[-+])(?<zone>\d\d):?(?<part>\d\d)?)?$"
 )
 _WEEKDAY = r"^(mon|tue|wed|thu|fri|sat|sun)[a-z]*\.?,?\s+"
@@ -11,10 +11,9 @@ _FORMATS = {
     r"^\d{4} \d\d? \d\d?$": "%Y %m %d",
     r"^\d{4} [a-z]+ \d\d?$": "%Y %b %d",
     r"^\d\d? [a-z]+ \d{4}$": "%d %b %Y",
-    r"^\d\d? [a-z]+ \d\d$": "%d %b %y",
     r"^[a-z]+ \d\d? \d{4}$": "%b %d %Y",
-    r"^[a-z]+ \d\d? \d\d$": "%b %d %y",
 }
+_BEFORE_YEAR = r"^((?:\d\d?|[a-z]+) (?:\d\d?|[a-z]+) )"
 _ORDERS = {"dmy": "%d %m", "mdy": "%m %d"}
 _MONTHS = r"\b(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
 
@@ -32,11 +31,11 @@ def _seconds(clock: pl.Expr) -> pl.Expr:
     zone = pl.when(parts.field("sign") == "-").then(-zone).otherwise(zone)
     minute = pl.coalesce(number("dotted") + number("minute") / 60, number("minute"))
     seconds = (hour * 60 + minute - zone) * 60 + number("second").fill_null(0)
-    return pl.when((hour <= 24) & (minute < 60)).then(seconds)
+    return pl.when(minute < 60).then(seconds)
 
 
 def parse_hours(cells: pl.Series) -> pl.Series:
-    """Times of day alone, such as 18:30, as hours."""
+    """Times of day alone and durations, such as 18:30 and 36:15, as hours."""
     return cells.to_frame("cell").select(_seconds(pl.col("cell").str.to_lowercase()) / 3600)[:, 0]
 
 
@@ -53,13 +52,14 @@ def parse_dates(cells: pl.Series, order: str) -> pl.Series:
         .str.replace(r"^(\d\d)/(\d{4})$", "$2 $1 01")
         .str.replace(r"^(\d\d?)([a-z]{3})(\d+)$", "$1 $2 $3")
         .str.replace(_MONTHS, "$1")
+        .str.replace(r"^([a-z]{3})-(\d\d)$", "1 $1 $2")
         .str.replace_all(r"[-/.,\s]+", " ")
         .str.replace(r"^([a-z]+ \d{4})$", "1 $1")
+        # As in a spreadsheet, two digits are a year from 1950 to 2049.
+        .str.replace(_BEFORE_YEAR + r"([0-4]\d)$", "${1}20$2")
+        .str.replace(_BEFORE_YEAR + r"([5-9]\d)$", "${1}19$2")
     )
-    formats = _FORMATS | {
-        r"^\d\d? \d\d? \d{4}$": f"{_ORDERS[order]} %Y",
-        r"^\d\d? \d\d? \d\d$": f"{_ORDERS[order]} %y",
-    }
+    formats = _FORMATS | {r"^\d\d? \d\d? \d{4}$": f"{_ORDERS[order]} %Y"}
     date = pl.coalesce(
         pl.when(pl.col("day").str.contains(shape)).then("day").str.to_date(spelling, strict=False)
         for shape, spelling in formats.items()
@@ -69,3 +69,11 @@ def parse_dates(cells: pl.Series, order: str) -> pl.Series:
         microseconds=(seconds.cast(pl.Float64) * 1e6).round().cast(pl.Int64)
     )
     return split.with_columns(day).select(moment)[:, 0]
+
+
+def straddle_centuries(cells: pl.Series, parsed: pl.Series) -> bool:
+    """Whether years of two digits, which surely run on from 49 to 50, were read a century apart."""
+    years = parsed.dt.year()
+    if not (years.is_between(2040, 2049).any() and years.is_between(1950, 1959).any()):
+        return False
+    return not cells.str.contains(r"\d{4}").any()

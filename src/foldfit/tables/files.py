@@ -1,10 +1,7 @@
-"""One file to a table. Its format is told by its first bytes, not by its name."""
+"""One unpacked file to a table."""
 
-import gzip
-import re
-import zlib
-from collections.abc import Collection
-from pathlib import Path
+import codecs
+from typing import Any
 
 import polars as pl
 
@@ -12,87 +9,71 @@ from foldfit.errors import InputError, listing
 from foldfit.tables import text
 from foldfit.tables.frames import as_polars
 from foldfit.tables.header import column_names, find_header
-from foldfit.tables.reading import Reading
+from foldfit.tables.levels import spell_numbers
+from foldfit.tables.options import Reading
+from foldfit.tables.remarks import Remarks
 from foldfit.tables.table import Table, fold_name
 from foldfit.tables.tidy import tidy
+from foldfit.tables.unpacking import Content, bytes_of, format_of, unreadable
 
-_SIGNATURES = {
-    b"PAR1": "parquet",
-    b"PK\x03\x04": "excel",
-    b"\xd0\xcf\x11\xe0": "excel",
-    b"\x1f\x8b": "gzip",
-}
+_NO_HEADER = "no header: the columns are x1, x2, ..."
 
 
-def format_of(head: bytes) -> str:
-    known = (name for signature, name in _SIGNATURES.items() if head.startswith(signature))
-    opening = head[:200].replace(b"\0", b"").lstrip(b"\xef\xbb\xbf\xff\xfe \t\r\n")
-    return next(known, "json" if re.match(rb'(\[\s*)?\{\s*"', opening) else "text")
-
-
-def head_of(data: Path | bytes) -> bytes:
-    if isinstance(data, bytes):
-        return data[: text.HEAD_BYTES]
-    with data.open("rb") as file:
-        return file.read(text.HEAD_BYTES)
-
-
-def unreadable(source: str, error: BaseException) -> InputError:
-    cause = error.strerror if isinstance(error, OSError) and error.strerror else str(error)
-    return InputError(f"{source} cannot be read: {cause.strip().splitlines()[0][:200]}")
-
-
-READ_FAULTS = (
-    OSError,
-    EOFError,
-    zlib.error,
-    pl.exceptions.PolarsError,
-    pl.exceptions.PanicException,
-)
-
-
-def read_file(
-    data: Path | bytes, source: str, reading: Reading, as_text: Collection[str] = ()
-) -> Table:
-    """Columns named in `as_text` keep their cells as they were written."""
-    try:
-        head = head_of(data)
-        kind = format_of(head)
-        if kind == "text":
-            layout = text.find_layout(head, reading, source, whole=len(head) < text.HEAD_BYTES)
-            return read_text(data, layout, source, reading, as_text)
-        if kind == "parquet":
-            return Table(as_polars(pl.read_parquet(data, glob=False)), source, reading)
-        content = data.read_bytes() if isinstance(data, Path) else data
-        if kind == "gzip":
-            return read_file(gzip.decompress(content), source, reading, as_text)
-        if kind == "excel":
-            return _read_workbook(content, source, reading)
-        lines = text.decode(content, reading.encoding, source)[0].strip().encode()
-        read = pl.read_json if lines.startswith(b"[") else pl.read_ndjson
-        return Table(as_polars(read(lines, infer_schema_length=None)), source, reading)
-    except READ_FAULTS as error:
-        raise unreadable(source, error) from None
+def read_file(content: Content, source: str, reading: Reading) -> Table:
+    kind = format_of(content)
+    if kind == "excel":
+        return _read_workbook(bytes_of(content), source, reading)
+    if kind == "parquet":
+        return Table(as_polars(pl.read_parquet(content, glob=False)), source, reading)
+    if kind.startswith("json"):
+        read = pl.read_json if kind == "json array" else pl.read_ndjson
+        records = bytes_of(content).removeprefix(codecs.BOM_UTF8).strip()
+        return Table(as_polars(read(records, infer_schema_length=None)), source, reading)
+    return read_text(content, text.find_layout(content, reading, source), source, reading)
 
 
 def read_text(
-    data: Path | bytes,
+    content: Content,
     layout: text.TextLayout,
     source: str,
     reading: Reading,
-    as_text: Collection[str],
     *,
     lines_before: text.LineCount | None = None,
     ends_file: bool = True,
 ) -> Table:
-    kept = [name for name in layout.names if fold_name(name) in map(fold_name, as_text)]
-    cells, notes = text.read_cells(
-        data, layout, reading, source, as_text=kept, lines_before=lines_before
+    kept = [name for name in layout.names if fold_name(name) in map(fold_name, reading.as_text)]
+    cells, short = text.read_cells(content, layout, source, kept, lines_before)
+    cells, counts = tidy(cells, reading.labels, starts_file=not lines_before, ends_file=ends_file)
+    counts["lines of titles or units skipped"] = 0 if lines_before else layout.titles
+    counts["lines that end early, whose last cells are missing"] = short
+    facts = [_NO_HEADER] * (not layout.has_header)
+    facts += ["text read as cp1252: if letters look wrong, name the --encoding"] * (
+        reading.encoding == "cp1252"
     )
-    if layout.titles and not lines_before:
-        notes.append(f"lines of titles or units skipped: {layout.titles}")
-    cells, skipped = tidy(cells, ends_file=ends_file)
-    return Table(cells, source, reading, layout.separator, layout.has_header, notes + skipped)
+    return Table(
+        cells, source, reading, layout.separator, layout.has_header, Remarks(counts, facts)
+    )
+
+
+def _sheet_cells(book: Any, name: str, start: int) -> pl.DataFrame:
+    """Among text, fastexcel rounds numbers to nine decimals, so those are read again."""
+    options = {"header_row": None, "skip_rows": start, "schema_sample_rows": None}
+    cells: pl.DataFrame = book.load_sheet(name, **options).to_polars()
+    rounded = [
+        column
+        for column in cells.select(pl.col(pl.String))
+        if column.str.contains(r"^-?\d+(\.\d+)?$").any()
+    ]
+    if rounded:
+        exact = book.load_sheet(name, dtypes="float", **options).to_polars()
+    for column in rounded:
+        changed = (column.cast(pl.Float64, strict=False) != exact[column.name]).fill_null(False)
+        cells = cells.with_columns(spell_numbers(exact[column.name]).zip_with(changed, column))
+    # A time alone is stored as one on the day before 1900.
+    clocks = (
+        c for c in cells.select(pl.col(pl.Datetime)) if (c.dt.year() < 1900).all() and c.count()
+    )
+    return cells.with_columns(column.dt.time() for column in clocks)
 
 
 def _read_workbook(content: bytes, source: str, reading: Reading) -> Table:
@@ -118,14 +99,12 @@ def _read_workbook(content: bytes, source: str, reading: Reading) -> Table:
         header, start = find_header(rows, no_header=reading.no_header)
         if start >= len(rows):
             raise InputError(f"Sheet {name!r} of {source} has no rows. Name another with --sheet.")
-        sheet = book.load_sheet(name, header_row=None, skip_rows=start, schema_sample_rows=None)
-        cells = sheet.to_polars()
+        cells = _sheet_cells(book, name, start)
     except fastexcel.FastExcelError as error:
         raise unreadable(source, error) from None
     cells.columns = column_names([] if header is None else rows[header], cells.width)
-    cells, notes = tidy(cells)
-    if titles := sum(map(any, rows[:start])) - (header is not None):
-        notes.append(f"rows of titles or units skipped: {titles}")
-    if len(names) > 1:
-        notes.append(f"sheet {name!r} of {len(names)}")
-    return Table(cells, source, reading, None, header is not None, notes)
+    cells, counts = tidy(cells, reading.labels)
+    counts["rows of titles or units skipped"] = sum(map(any, rows[:start])) - (header is not None)
+    facts = [f"sheet {name!r} of {len(names)}"] * (len(names) > 1)
+    remarks = Remarks(counts, facts + [_NO_HEADER] * (header is None))
+    return Table(cells, source, reading, None, header is not None, remarks)

@@ -37,7 +37,8 @@ def _from_pandas(column: Any) -> pl.Series:
 def _from_array(values: Any) -> pl.Series:
     if values.dtype.kind == "O":
         return _from_objects(values, [value is None for value in values])
-    return pl.Series(values.astype(np.float64) if values.dtype.kind == "f" else values)
+    usual = {"f": np.float64, "M": "datetime64[us]", "m": "timedelta64[us]"}
+    return pl.Series(values.astype(usual.get(values.dtype.kind, values.dtype), copy=False))
 
 
 def as_polars(data: Any) -> pl.DataFrame:
@@ -49,7 +50,11 @@ def as_polars(data: Any) -> pl.DataFrame:
         elif isinstance(data, np.ndarray) and data.ndim == 2:
             labels, columns = [""] * data.shape[1], [_from_array(column) for column in data.T]
         elif isinstance(data, pl.DataFrame | Mapping | list) or hasattr(data, "__arrow_c_stream__"):
-            frame = data if isinstance(data, pl.DataFrame) else pl.DataFrame(data, strict=False)
+            frame = (
+                data
+                if isinstance(data, pl.DataFrame)
+                else pl.DataFrame(data, strict=False, infer_schema_length=None)
+            )
             labels, columns = frame.columns, frame.get_columns()
         else:
             raise InputError(

@@ -4,7 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 
-from foldfit.tables.reading import NUMBER_MARKERS
+from foldfit.tables.options import NUMBER_MARKERS
 
 _FIGURE = re.compile(r"[-+−(\s$€£¥₹]*[.,]?\d[\d\s.,'’:/TZ+-]*([eE][-+]?\d+)?[\s%$€£¥₹)]*")
 _YEAR = re.compile(r"(1[89]|2[01])\d\d")
@@ -65,22 +65,27 @@ def find_header(rows: Sequence[Sequence[str]], *, no_header: bool) -> tuple[int 
         if 2 * filled[number] > width or (filled[number] and not row[0] and words(number))
     ] or [next(number for number, count in enumerate(filled) if count)]
     if not no_header:
-        if not figures or _counts_or_years(rows[full[0]], rows[full[:2][-1]], figures):
+        second = full[min(1, len(full) - 1)]
+        if not figures or _counts_or_years(rows[full[0]], rows[second], figures):
             return full[0], full[0] + 1
         for place, number in enumerate(full[:12]):
             # After rows that look like data, one stray word does not make a header.
             if words(number) and (not place or not has_figures(number)):
                 if place > 2 and words(number) < 2:
                     break
-                for below in range(number + 1, len(rows) - 1):
+                start = number + 1
+                for below in range(start, len(rows) - 1):
                     cells = [rows[below][c] for c in figures if c < len(rows[below])]
                     if has_figures(below) or (filled[below] and not words(below)):
                         break
                     if filled[below] and all(map(_UNIT.fullmatch, cells)):
                         return number, below + 1
-                    if words(below) >= words(number) and len(set(cells)) == len(cells):
-                        number = below  # the row above was a title that held the separator
-                return number, number + 1
+                    longer = len("".join(rows[below])) > 2 * len("".join(rows[number]))
+                    if longer and filled[number] >= filled[below]:
+                        start = below + 1  # a survey's questions, under their short names
+                    elif words(below) >= words(number) and len(set(cells)) == len(cells):
+                        number, start = below, below + 1  # a title above held the separator
+                return number, start
     first = full[0]
     while first and has_figures(first - 1) and not words(first - 1):
         first -= 1
@@ -92,6 +97,8 @@ def column_names(cells: Sequence[str], width: int) -> list[str]:
     names: dict[str, None] = {}
     for place in range(width):
         given = " ".join(cells[place].split()) if place < len(cells) else ""
+        if given.startswith("^") and given.endswith("$"):
+            given = f"({given})"  # Polars would take it for a pattern
         name = stem = given or f"x{place + 1}"
         repeat = 1
         while name in names:

@@ -1,16 +1,34 @@
 """When two cells name the same level of a category."""
 
+from collections.abc import Callable
+
+import numpy as np
 import polars as pl
+
+from foldfit.blocks.rows import Floats
+
+BLANK_LEVEL = "(missing)"
 
 
 def spell_numbers(numbers: pl.Series) -> pl.Series:
     """1.0 as "1", so that a code reads the same from a file and from a frame."""
     if not numbers.dtype.is_float():
         return numbers.cast(pl.String)
-    return (numbers.fill_nan(None) + 0.0).cast(pl.String).str.strip_suffix(".0")
+    spelled = (numbers.fill_nan(None) + 0.0).cast(pl.String)
+    return spelled.str.strip_suffix(".0").str.replace("e+", "e", literal=True)
 
 
 def level_keys(cells: pl.Series) -> pl.Series:
     """Cells without the differences of case, spacing, accent encoding and zero padding."""
     keys = cells.str.normalize("NFKC").str.to_lowercase().str.replace_all(r"\s+", " ")
     return keys.str.strip_chars().str.replace(r"^0*(\d+)(\.0+)?$", "$1")
+
+
+def by_level(cells: pl.Series, convert: Callable[[pl.Series], pl.Series]) -> Floats:
+    """A number for each cell, from `convert`, which sees the keys of the different cells."""
+    if not len(cells):
+        return np.empty(0)
+    cells = cells.fill_null(BLANK_LEVEL)
+    different = cells.unique()
+    numbers = convert(level_keys(different))
+    return cells.replace_strict(different, numbers, return_dtype=pl.Float64).to_numpy()

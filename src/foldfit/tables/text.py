@@ -4,26 +4,26 @@ Polars reads what is regular. Python's `csv` module takes over where Polars refu
 forgives more and can name the line that is at fault.
 """
 
+import codecs
 import csv
 import io
 import re
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
-from pathlib import Path
 
 import polars as pl
 
 from foldfit.errors import InputError
 from foldfit.tables.header import column_names, find_header
-from foldfit.tables.reading import LONGEST_CELL, Reading, check_width
+from foldfit.tables.options import LONGEST_CELL, Reading, check_width
+from foldfit.tables.unpacking import Content, bytes_of
 
 LineCount = Callable[[], int]
 
-HEAD_BYTES = 2**21
+_HEAD_BYTES = 2**21
 _HEAD_ROWS = 200
 _ALIGNED, _WIDELY_ALIGNED, _ONE_COLUMN = " ", "  ", "\x1f"
-_ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252", "cp1251"]
 # Not "007", and not so long that a float would round it: those may be identifiers.
 _PLAIN_NUMBER = re.compile(r"[-+]?((0|[1-9]\d{0,14})|\d*\.\d+|\d+\.)([eE][-+]?\d+)?")
 _PLAIN_MARKERS = {"NA", "N/A", "#N/A", "?", "null", "NULL"}
@@ -39,22 +39,6 @@ class TextLayout:
     numbers: list[str]  # columns that began as plain numbers
     markers: list[str]  # how those columns spelled a missing cell
     regular: bool  # whether Polars can read the bytes as they are
-
-
-def decode(data: bytes, encoding: str | None, source: str) -> tuple[str, str]:
-    """The text, and the name of its encoding."""
-    from charset_normalizer import from_bytes
-
-    if encoding is None:
-        match = from_bytes(data, cp_isolation=_ENCODINGS, threshold=1.0, preemptive_behaviour=False)
-        encoding = best.encoding if (best := match.best()) else "utf_8"
-    try:
-        text = data.decode(encoding).removeprefix("\ufeff")
-    except UnicodeError:
-        raise InputError(f"{source} is not text in {encoding}. Name its --encoding.") from None
-    if "\0" in text[:4096]:
-        raise InputError(f"{source} is not a table in any format that foldfit reads.")
-    return text, encoding
 
 
 def _records(text: str, separator: str) -> Iterator[tuple[int, list[str]]]:
@@ -112,12 +96,13 @@ def _find_separator(text: str) -> str:
     return best
 
 
-def find_layout(head: bytes, reading: Reading, source: str, *, whole: bool) -> TextLayout:
-    """From a file's first bytes. `whole` says that they are all of it."""
-    if not whole:  # cut between characters, in UTF-8 and in UTF-16
-        end = head.rfind(b"\n", 0, max(2**17, 40 * head.find(b"\n"))) + 1 or len(head)
-        head = head[: end + (end % 2 if b"\0" in head[:400] else 0)]
-    text, encoding = decode(head, reading.encoding, source)
+def find_layout(content: Content, reading: Reading, source: str) -> TextLayout:
+    head = bytes_of(content, _HEAD_BYTES)
+    text = codecs.getincrementaldecoder("utf-8-sig")().decode(head)  # it may end within a letter
+    if len(head) == _HEAD_BYTES:
+        text = text[: text.rfind("\n", 0, max(2**17, 40 * text.find("\n"))) + 1 or None]
+    if "\0" in text[:4096]:
+        raise InputError(f"{source} is not a table in any format that foldfit reads.")
     try:
         separator = _find_separator(text)
         records = _head(text, separator)
@@ -160,12 +145,12 @@ def find_layout(head: bytes, reading: Reading, source: str, *, whole: bool) -> T
         has_header=header is not None,
         numbers=numbers,
         markers=sorted(markers),
-        regular=encoding.replace("-", "_").lower() in ("utf_8", "utf8", "ascii") and not irregular,
+        regular=separator.isascii() and not irregular,
     )
 
 
 def _by_polars(
-    data: Path | bytes, layout: TextLayout, skip: int, as_text: Collection[str]
+    data: Content, layout: TextLayout, skip: int, as_text: Collection[str]
 ) -> pl.DataFrame | None:
     typed = {name for name in layout.numbers if name not in as_text}
     for numbers in (typed, set()) if typed else (typed,):
@@ -181,14 +166,14 @@ def _by_polars(
                 },
                 null_values=layout.markers if numbers and layout.markers and not as_text else None,
             )
-        except pl.exceptions.PolarsError:
-            continue  # text turned up late in a column, or the lines are irregular
+        except (pl.exceptions.PolarsError, OSError):
+            continue  # text turned up late, the lines are irregular, or "x^2" passed for zlib
     return None
 
 
-def _by_lines(text: str, layout: TextLayout, skip: int) -> tuple[pl.DataFrame, list[str]]:
+def _by_lines(text: str, layout: TextLayout, skip: int) -> tuple[pl.DataFrame, int]:
     rows: list[list[str | None]] = []
-    width, short = len(layout.names), []
+    width, short, unclosed = len(layout.names), [], text.count('"') % 2
     for line, row in _records(text, layout.separator):
         if line <= skip:
             continue
@@ -197,7 +182,7 @@ def _by_lines(text: str, layout: TextLayout, skip: int) -> tuple[pl.DataFrame, l
         if len(row) < width and any(row):
             short.append((line, len(rows), len(row)))
         rows.append([cell or None for cell in row[:width]] + [None] * (width - len(row)))
-        if any("\n" in cell for cell in row[-1:]) and text.count('"') % 2 and len(row) < width:
+        if unclosed and 0 < len(row) < width and "\n" in row[-1]:
             raise _BadLine(line - row[-1].count("\n"), "opens a quote that is never closed")
     # Notes under a table are short too, and some programs leave out every trailing blank.
     short = [entry for entry in short if entry[2] > 1 or entry[1] < len(rows) - 6]
@@ -205,13 +190,10 @@ def _by_lines(text: str, layout: TextLayout, skip: int) -> tuple[pl.DataFrame, l
     for line, _, count in [] if habit else short:
         if count < width - 1 or layout.separator.startswith(" "):
             raise _BadLine(line, f"has {count} cells, but the table has {width} columns")
-    notes = [f"{len(short):,} lines end early; their last cells are missing"] * bool(short)
-    return pl.DataFrame(rows, dict.fromkeys(layout.names, pl.String), orient="row"), notes
+    return pl.DataFrame(rows, dict.fromkeys(layout.names, pl.String), orient="row"), len(short)
 
 
-def _has_short_lines(
-    frame: pl.DataFrame, data: Path | bytes, layout: TextLayout, skip: int
-) -> bool:
+def _has_short_lines(frame: pl.DataFrame, data: Content, layout: TextLayout, skip: int) -> bool:
     """Polars pads a short line without a word. That would leave the last column blank."""
     if frame.width < 2 or not frame[:, -1].null_count():
         return False
@@ -232,24 +214,19 @@ def _has_short_lines(
 
 
 def read_cells(
-    data: Path | bytes,
+    data: Content,
     layout: TextLayout,
-    reading: Reading,
     source: str,
-    *,
-    as_text: Collection[str] = (),
-    lines_before: LineCount | None = None,
-) -> tuple[pl.DataFrame, list[str]]:
-    """The rows under the header, and notes. `lines_before` marks a later piece of a file."""
+    as_text: Collection[str],
+    lines_before: LineCount | None,
+) -> tuple[pl.DataFrame, int]:
+    """The rows under the header, and how many end early. `lines_before` marks a later piece."""
     skip = 0 if lines_before else layout.first_line
     frame = _by_polars(data, layout, skip, as_text) if layout.regular else None
     if frame is not None and not _has_short_lines(frame, data, layout, skip):
-        return frame, []
-    text, _ = decode(
-        data.read_bytes() if isinstance(data, Path) else data, reading.encoding, source
-    )
+        return frame, 0
     try:
-        return _by_lines(text, layout, skip)
+        return _by_lines(bytes_of(data).decode("utf-8-sig"), layout, skip)
     except _BadLine as fault:
         line = fault.args[0] + (lines_before() if lines_before else 0)
         raise InputError(f"Line {line:,} of {source} {fault.args[1]}. Mend or delete it.") from None

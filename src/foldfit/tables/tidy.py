@@ -2,9 +2,13 @@
 
 import math
 import re
+from collections import Counter
+from collections.abc import Container, Iterator
 
+import numpy as np
 import polars as pl
 
+from foldfit.blocks.rows import Indices
 from foldfit.tables import numbers
 from foldfit.tables.header import is_figure, is_word
 
@@ -13,11 +17,14 @@ _SUMMARY = re.compile(
     r"( (all|overall|général|general)| ?\(.*\))?\W*",
     re.IGNORECASE,
 )
+_SUBTOTAL = r"(?i)\b((sub)?totals?|summe|gesamt|totale|totaal)\b"
 
 
-def tidy(cells: pl.DataFrame, *, ends_file: bool = True) -> tuple[pl.DataFrame, list[str]]:
-    """The data rows, and notes that count the others."""
-    notes = []
+def tidy(
+    cells: pl.DataFrame, labels: Container[str], *, starts_file: bool = True, ends_file: bool = True
+) -> tuple[pl.DataFrame, Counter[str]]:
+    """The data rows, and counts of the others. `labels` are known to be data."""
+    counts: Counter[str] = Counter()
     text = [kind == pl.String for kind in cells.dtypes]
     if cells.width and all(
         is_text or column.null_count() for is_text, column in zip(text, cells, strict=True)
@@ -29,54 +36,113 @@ def tidy(cells: pl.DataFrame, *, ends_file: bool = True) -> tuple[pl.DataFrame, 
         blank = cells.select(pl.all_horizontal(blanks))[:, 0]
         if count := blank.sum():
             cells = cells.filter(~blank)
-            notes.append(f"blank rows skipped: {count:,}")
+            counts["blank rows skipped"] = int(count)
     if cells.width > 1 and all(text):
         same = (pl.nth(n).str.strip_chars() == name for n, name in enumerate(cells.columns))
         repeated = cells.select(pl.sum_horizontal(same) > cells.width / 2)[:, 0]
         if count := repeated.sum():
             cells = cells.filter(~repeated)
-            notes.append(f"repeated headers skipped: {count:,}")
-    before = cells.height
-    while ends_file and cells.width > 1 and cells.height > max(2, before - 6) and _closes(cells):
+            counts["repeated headers skipped"] = int(count)
+    if len(subtotals := _subtotals(cells, labels)):
+        cells = cells[np.setdiff1d(np.arange(cells.height), subtotals)]
+        counts["totals and notes skipped"] = len(subtotals)
+    fewest = max(2, cells.height - 6) if ends_file and cells.width > 1 else cells.height
+    while cells.height > fewest and _closes(cells, labels, whole=starts_file):
         cells = cells.head(-1)
-    if cells.height < before:
-        notes.append(f"totals and notes under the table skipped: {before - cells.height}")
-    return cells, notes
+        counts["totals and notes skipped"] += 1
+    return cells, counts
 
 
-def _closes(cells: pl.DataFrame) -> bool:
+def _subtotals(cells: pl.DataFrame, labels: Container[str]) -> Indices:
+    """Rows labelled like "North total", if most add up the stretch above, or below."""
+    for name in cells.select(pl.col(pl.String)).columns[:3]:
+        if not cells[name].head(min(cells.height - 1, 20_000)).str.contains(_SUBTOTAL).any():
+            continue
+        found = cells[name].filter(cells[name].str.contains(_SUBTOTAL)).unique()
+        unknown = [cell for cell in found if cell.strip().lower() not in labels]
+        rows = cells[name].is_in(unknown).arg_true().to_numpy().astype(np.intp)
+        for column in _figures(cells[: rows[-1] + 1]) if len(rows) else []:
+            values = _as_floats(cells[column.name]).fill_null(0).to_numpy()
+            between = np.add.reduceat(np.append(0.0, values), np.append(0, rows + 1))
+            between[1:] -= values[rows]
+            gaps = np.diff([-1, *rows, len(values)])
+            for side in (slice(-1), slice(1, None)):
+                adds_up = np.isclose(between[side], values[rows], rtol=1e-3) & (gaps[side] > 2)
+                if 2 * np.sum(adds_up & (values[rows] != 0)) >= len(rows):
+                    return rows
+    return np.empty(0, np.intp)
+
+
+def _closes(cells: pl.DataFrame, labels: Container[str], *, whole: bool) -> bool:
     """Whether the last row is a total or a note."""
     row = ["" if cell is None else str(cell).strip() for cell in cells.row(-1)]
-    filled = [column for column, cell in enumerate(row) if cell]
-    for column in filled:
-        # A level that is really called "Total" would occur again.
+    words = [n for n, cell in enumerate(row) if is_word(cell) and cell.lower() not in labels]
+
+    def above(column: int) -> list[str]:
+        return [cell.strip() for cell in cells[:-1, column].tail(20).drop_nulls().cast(pl.String)]
+
+    def among_figures(column: int) -> bool:
+        return 2 * sum(map(is_figure, above(column))) > len(above(column))
+
+    for column in words:
+        # A level that is really called "Total" or "Average" recurs, or is in an ordinary row.
         if _SUMMARY.fullmatch(row[column]) and (cells[:, column] == cells[-1, column]).sum() == 1:
-            return True
-    if len(filled) == 1 and is_word(row[filled[0]]):
-        note, above = row[filled[0]], cells[:-1, filled[0]].tail(20).drop_nulls().cast(pl.String)
-        among_figures = 2 * sum(is_figure(cell.strip()) for cell in above) > len(above)
-        wordier = len(note.split()) > 1 + max((len(cell.split()) for cell in above), default=0)
-        return among_figures or wordier or note.startswith(("#", "*")) or ": " in note
+            gaps = (not cell and not cells[:-1, n].null_count() for n, cell in enumerate(row))
+            odd = not whole or cells.height > 500 or among_figures(column) or any(gaps)
+            if odd or any(map(_summarises, _figures(cells))):
+                return True
+    if words and sum(map(bool, row)) == 1:
+        note = row[words[0]]
+        wordier = len(note.split()) > 1 + max((len(c.split()) for c in above(words[0])), default=0)
+        return among_figures(words[0]) or wordier or note.startswith(("#", "*")) or ": " in note
     # With no label and no blank, a few rows could add up by chance.
-    return _sums_in_last_row(cells) >= (1 if not all(row) else 2 if cells.height > 8 else math.inf)
+    return _sums_in_last_row(cells, whole=whole) >= (
+        1 if not all(row) else 2 if cells.height > 8 else math.inf
+    )
 
 
-def _sums_in_last_row(cells: pl.DataFrame) -> int:
-    """How many numbers of the last row are their column's sum; 0 if any is not."""
-    sums = 0
+def _as_floats(column: pl.Series) -> pl.Series:
+    if column.dtype != pl.String:
+        return column.cast(pl.Float64).fill_nan(None)
+    bare = numbers.bare(column.str.strip_chars())
+    return numbers.parse(bare, min(numbers.decimal_marks(bare.tail(50)), default="."))
+
+
+def _figures(cells: pl.DataFrame) -> Iterator[pl.Series]:
+    """The columns that end in a number, as floats."""
     for column in cells:
-        if column.dtype == pl.String and is_figure((column[-1] or "").strip()):
-            recent = numbers.bare(column.tail(50).str.strip_chars())
-            mark = min(numbers.decimal_marks(recent), default=".")
-            last = numbers.parse(recent, mark)
-            if last[-1] is None or ((last >= 0).all() and last[-1] < last.max()):
-                return 0  # spares parsing the whole column
-            column = numbers.parse(numbers.bare(column.str.strip_chars()), mark)
-        if column.dtype.is_numeric() and column[-1] is not None:
-            above = column.head(-1).cast(pl.Float64).fill_nan(None)
-            if not math.isclose(above.sum(), column[-1], rel_tol=1e-5):
-                return 0
-            sums += (
-                column[-1] != 0 and (above != 0).sum() >= 4 and abs(column[-1]) > above.abs().max()
-            )
+        written = column.dtype == pl.String and is_figure((column[-1] or "").strip())
+        if (written or column.dtype.is_numeric()) and (floats := _as_floats(column))[
+            -1
+        ] is not None:
+            yield floats
+
+
+def _summarises(column: pl.Series) -> bool:
+    """Whether the last number is near the sum of the others, or is their mean as rounded."""
+    last, above = column[-1], column.head(-1).drop_nulls().to_numpy()
+    if not len(above) or (above == last).all():
+        return False
+    digits = next(n for n in range(17) if n == 16 or round(last, n) == last)
+    is_sum = abs(last - above.sum()) <= 0.5 * abs(above.sum()) and abs(last) > abs(above).max()
+    return bool(is_sum or abs(last - above.mean()) <= max(0.5 * 10.0**-digits, 1e-9 * abs(last)))
+
+
+def _sums_in_last_row(cells: pl.DataFrame, *, whole: bool) -> int:
+    """How many numbers of the last row are their column's sum; 0 if any is not.
+
+    Of a file's last piece, the sum is only known to be more than that of the piece.
+    """
+    for recent in _figures(cells.tail(50)):  # which spares parsing whole columns
+        if (recent >= 0).all() and recent[-1] < recent.max():
+            return 0
+    sums = 0
+    for column in _figures(cells):
+        last, above = column[-1], column.head(-1)
+        if not whole:
+            sums += len(above) > 50 and abs(last) > above.abs().sum()
+        elif not math.isclose(above.sum(), last, rel_tol=1e-5):
+            return 0
+        else:
+            sums += last != 0 and (above != 0).sum() >= 4 and abs(last) > above.abs().max()
     return sums

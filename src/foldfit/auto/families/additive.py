@@ -21,6 +21,7 @@ from foldfit.linear.summary import Summary
 
 _KNOTS, _MOST_COSINES = 41, 24
 _WARPED_REACH = 4.0  # standard deviations
+_WARPED, _PLAIN, _ROUGH, _SMOOTH, _LEVELS = _KINDS = range(5)  # of variance, for each column
 
 
 def _warps(quantiles: Floats) -> tuple[Floats, Floats]:
@@ -139,13 +140,11 @@ class AdditiveTerms(Terms):
     def priors(self) -> tuple[Indices, Floats]:
         """Two rows, by term: which unknown variances make up its own, and their multiples."""
         count, (frequency, _) = len(self.origins), self._waves
-        kinds = np.zeros(self.count, np.intp)
-        kinds[count : 2 * count], kinds[2 * count : 2 * count + len(frequency)] = 1, 2
-        kinds[2 * count + len(frequency) :] = 4
-        groups, multiples = np.tile(5 * self.owners + kinds, (2, 1)), np.zeros((2, self.count))
-        groups[1, kinds == 2] += 1
-        multiples[0] = 1
-        multiples[:, kinds == 2] = 2 * (frequency + 1.0) ** np.array([[-2], [-4]])
+        sizes = [count, count, len(frequency), self.count - self.number_terms]
+        kinds = np.repeat([_WARPED, _PLAIN, _ROUGH, _LEVELS], sizes)
+        groups = len(_KINDS) * self.owners + [kinds, np.where(kinds == _ROUGH, _SMOOTH, kinds)]
+        multiples = np.array([np.ones(self.count), np.zeros(self.count)])
+        multiples[:, kinds == _ROUGH] = 2 * (frequency + 1.0) ** np.array([[-2], [-4]])
         return groups, multiples
 
     @property
@@ -205,7 +204,7 @@ class AdditiveTerms(Terms):
         count, (groups, multiples) = self.count, self.priors
         gram, cross = summary.matrix[:count, :count], summary.matrix[:count, count + target]
         total = max(summary.squares[count + target], 1e-300)
-        size = 5 * (len(self.origins) + len(self.filling.shares))
+        size = len(_KINDS) * (len(self.origins) + len(self.filling.shares))
         variances = np.full(
             size, 2 * summary.rows / summary.weight / max(len(np.unique(groups)), 1)
         )

@@ -14,10 +14,10 @@ import numpy as np
 from scipy.linalg import lapack
 
 from foldfit.auto.families.additive import AdditiveTerms
-from foldfit.auto.families.members import in_blocks
 from foldfit.bases import Terms
 from foldfit.bases.radial import RadialTerms
 from foldfit.blocks.rows import Floats, Indices, Mask, Rows
+from foldfit.blocks.threads import parallel_map, spans
 
 _CODE_WIDTH = 8
 
@@ -91,7 +91,10 @@ class Features:
 
     def place(self, x: Floats) -> Floats:
         # Rounding to float32 halves a saved model, and makes equal rows equal to the last bit.
-        return in_blocks(lambda block: self.place_block(block).astype(np.float32), x)
+        blocks = parallel_map(
+            lambda span: self.place_block(x[span]).astype(np.float32), spans(len(x), 2048)
+        )
+        return np.concatenate(blocks)
 
 
 @dataclass(frozen=True)

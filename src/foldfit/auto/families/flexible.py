@@ -103,7 +103,7 @@ class _Base:
         for terms in each:
             np.fill_diagonal(covariance, 1 + terms.noise / weights + 1e-8)
             coefficients = solve_positive(covariance, rows.y - level)
-            fits.append(LeastSquares(Formula(terms, np.zeros(len(rows)), level, coefficients), 1.0))
+            fits.append(LeastSquares(Formula(terms, np.zeros(len(rows)), level, coefficients)))
         return fits
 
     def local(self, metric: Metric, y: Floats, method: str, size: float) -> Local:

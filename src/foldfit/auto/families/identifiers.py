@@ -29,55 +29,60 @@ class Effects:
         return sum(parts, np.zeros(len(x)))
 
 
-class _Column:
-    """One column's effects, while they are being fitted."""
+class Levels:
+    """One column's effects, while they are being fitted. `sums` are of weighted residuals."""
 
-    def __init__(self, codes: Indices, levels: int, weights: Floats) -> None:
-        self.codes, self.masses = codes, totals(codes, weights, levels + 1)
-        self.effects, self.penalty, self.freedom = np.zeros(levels + 1), 0.0, 0.0
+    def __init__(self, masses: Floats) -> None:
+        self.masses, self.effects = masses, np.zeros(len(masses))
+        self.penalty, self.freedom = 0.0, 0.0
 
-    def stands_out(self, weighted: Floats, noise: float) -> bool:
+    def stands_out(self, sums: Floats, noise: float, rows: int) -> bool:
         """Whether the levels differ by more than chance. If so, that gives a first penalty."""
-        seen, rows = np.count_nonzero(self.masses), len(self.codes)
-        sums = totals(self.codes, weighted, len(self.masses))
+        seen = np.count_nonzero(self.masses)
         excess = np.sum(sums**2 / (self.masses + 1e-300)) / noise - seen
         self.penalty = float(self.masses.sum() / max(excess, 1e-9))
         return bool(seen < rows and excess > 3 * np.sqrt(2 * seen * max(1 - seen / rows, 0.01)))
 
-    def update(self, weighted: Floats) -> Floats:
-        """Refit to the weighted residuals, and return each level's change."""
-        sums = totals(self.codes, weighted, len(self.masses)) + self.masses * self.effects
+    def update(self, sums: Floats) -> Floats:
+        """Refit, and return each level's change."""
+        sums = sums + self.masses * self.effects
         shares = 1 / (self.masses + self.penalty)
         self.freedom = float(self.masses @ shares)
         level = sums @ shares / self.freedom  # the intercept is not shrunk
         before, self.effects = self.effects, (sums - level * self.masses) * shares
         return self.effects - before
 
+    def learn_penalty(self, noise: float, mean_weight: float) -> None:
+        penalty = noise * self.freedom / (self.effects @ self.effects + 1e-300)
+        self.penalty = max(float(penalty), 1e-6 * mean_weight)
+
+
+def level_codes(x: Floats, slot: int, levels: int) -> Indices:
+    """With an unseen level last."""
+    return np.asarray(x[:, slot].astype(np.intp) % (levels + 1))
+
 
 def _backfit(
     rows: Rows, residuals: Floats, coded: list[tuple[int, int]]
-) -> tuple[dict[int, _Column], Floats]:
+) -> tuple[dict[int, Levels], Floats]:
     weights = rows.all_weights
     left = residuals - weights @ residuals / weights.sum()
     noise = float(weights @ left**2) / len(left)
-    every = {
-        slot: _Column(rows.x[:, slot].astype(np.intp) % (n + 1), n, weights) for slot, n in coded
-    }
-    columns = {
-        slot: c for slot, c in every.items() if noise and c.stands_out(weights * left, noise)
-    }
+    codes, columns = {slot: level_codes(rows.x, slot, n) for slot, n in coded}, {}
+    for slot, count in coded if noise else []:
+        levels = Levels(totals(codes[slot], weights, count + 1))
+        if levels.stands_out(totals(codes[slot], weights * left, count + 1), noise, len(left)):
+            columns[slot] = levels
     for _ in range(40):
         moved = 0.0
-        for column in columns.values():
-            step = column.update(weights * left)
-            left -= step[column.codes]
+        for slot, column in columns.items():
+            step = column.update(totals(codes[slot], weights * left, len(column.masses)))
+            left -= step[codes[slot]]
             left -= weights @ left / weights.sum()
             moved += float(column.masses @ step**2)
-            noise = float(weights @ left**2) / max(
-                len(left) - sum(c.freedom for c in columns.values()), 1
-            )
-            penalty = noise * column.freedom / (column.effects @ column.effects + 1e-300)
-            column.penalty = float(max(penalty, 1e-6 * weights.mean()))
+            freedom = len(left) - sum(each.freedom for each in columns.values())
+            noise = float(weights @ left**2) / max(freedom, 1)
+            column.learn_penalty(noise, weights.mean())
         if moved <= 1e-5 * noise * len(left):
             break
     return columns, left
@@ -88,7 +93,8 @@ def fit_effects(rows: Rows, residuals: Floats, coded: list[tuple[int, int]]) -> 
     columns, left = _backfit(rows, residuals, coded)
     if len(columns) > 1:
         # An erratic viewer says less about a film, so fit again with such rows counting less.
-        codes = min(columns.values(), key=lambda column: column.freedom).codes
+        slot = min(columns, key=lambda slot: columns[slot].freedom)
+        codes = level_codes(rows.x, slot, len(columns[slot].masses) - 1)
         squares = rows.all_weights * left**2 / (rows.all_weights @ left**2 / len(left) + 1e-300)
         noisiness = (totals(codes, squares) + _USUAL_ROWS) / (totals(codes) + _USUAL_ROWS)
         steadied = replace(rows, weights=rows.all_weights / noisiness[codes])

@@ -9,7 +9,7 @@ import numpy as np
 
 from foldfit.auto.dataset import Dataset
 from foldfit.blocks.rows import Floats, Rows
-from foldfit.blocks.threads import one_blas_thread, parallel_map, spans
+from foldfit.blocks.threads import one_blas_thread, spans
 from foldfit.linear.formula import Formula
 from foldfit.linear.spectrum import Equations
 from foldfit.linear.summary import Summary
@@ -36,7 +36,7 @@ class Constant:
 @dataclass(frozen=True)
 class LeastSquares:
     formula: Formula
-    alpha: float
+    alpha: float | None = None  # unless the terms carry their own penalty
     # The readable coefficients, intercept first, where they mean something to a reader.
     estimates: Floats | None = None
     standard_errors: Floats | None = None
@@ -52,7 +52,7 @@ def smooth_fit(summary: Summary, terms: Any) -> LeastSquares:
     equations, alpha = Equations(summary, terms, intercept=True), np.ones(1)
     while (spectrum := equations.spectrum(alpha, limit=1e14)) is None:
         alpha *= 100  # only noiseless data ask for a penalty too faint to solve with
-    return LeastSquares(Formula.through_mean(equations, spectrum.coefficients(alpha)[0]), 1.0)
+    return LeastSquares(Formula.through_mean(equations, spectrum.coefficients(alpha)[0]))
 
 
 @dataclass(frozen=True)
@@ -187,7 +187,3 @@ def curve(parameter: str, values: Any, errors: Any) -> dict[str, Any]:
         "values": np.asarray(values).tolist(),
         "rmse": np.sqrt(errors).tolist(),
     }
-
-
-def in_blocks(work: Callable[[Floats], Floats], x: Floats, size: int = 2048) -> Floats:
-    return np.concatenate(parallel_map(lambda span: work(x[span]), spans(len(x), size)))

@@ -7,8 +7,7 @@ import numpy as np
 from foldfit.auto.dataset import Dataset
 from foldfit.blocks.rows import Floats, Split, Splits, tested_rows
 from foldfit.blocks.threads import parallel_map
-
-INNER_DRAW = 2
+from foldfit.selection.splits import FOLD_SHUFFLE
 
 
 def tie_margin(rows: int) -> float:
@@ -28,7 +27,7 @@ class Validation:
     def __init__(self, data: Dataset, folds: int, most: int | None) -> None:
         self.data = data
         count = min(folds, data.layout.units - (data.layout.times is not None))
-        self.splits: Splits = data.layout.folds(count, INNER_DRAW)
+        self.splits: Splits = data.layout.folds(count, FOLD_SHUFFLE)
         if most is not None and sum(map(len, tested_rows(self.splits))) > most:
             # The last folds of a time series are most like what comes next.
             # No one stretch is typical, so it gets at least three.

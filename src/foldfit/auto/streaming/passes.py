@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 import polars as pl
@@ -10,16 +10,16 @@ import polars as pl
 from foldfit.auto.dataset import content_hashes, labelled_rows, position_hashes
 from foldfit.auto.families.filling import FormulaTerms
 from foldfit.auto.families.members import Local, Member
-from foldfit.auto.families.validation import INNER_DRAW
 from foldfit.auto.roles import Roles
 from foldfit.auto.schema import Schema
-from foldfit.auto.stored_rows import Cells, StoredRows
-from foldfit.auto.training import OUTER_DRAW
+from foldfit.auto.streaming.stored_rows import Cells, StoredRows
 from foldfit.bases import PlainTerms, Terms
 from foldfit.blocks.copies import Hashes
 from foldfit.blocks.rows import Folds, Indices, Rows
 from foldfit.blocks.workers import Piece, Workers
-from foldfit.linear.summary import Summary, summarise
+from foldfit.linear.summary import Summary, merge_all, summarise
+from foldfit.selection.splits import FOLD_SHUFFLE, TEST_SHUFFLE
+from foldfit.tables.codes import Codes
 from foldfit.tables.levels import spell_numbers
 from foldfit.tables.sources import check_same_columns
 from foldfit.tables.table import Table
@@ -34,7 +34,7 @@ class Reader:
     roles: Roles
     first_source: str
     settled: dict[str, str]
-    codes: dict[str, list[float]]
+    codes: Codes
     identity: list[str]
     seed: int
     starts: list[int] | None = None  # each piece's first row, if rows are hashed by position
@@ -54,6 +54,13 @@ def as_schema(typed: pl.DataFrame, schema: Schema) -> pl.DataFrame:
     """With text for any numbers that turned out to be labels."""
     labels = [typed[column.name] for column in schema.columns if column.levels]
     return typed.with_columns(spell_numbers(cells) for cells in labels if cells.dtype != pl.String)
+
+
+class Request(Protocol):
+    def of(self, rows: Rows, folds: list[Indices], test: Indices) -> Answer:
+        """One piece's answer, given its rows by training fold and its test rows."""
+
+    def merge(self, earlier: Answer, later: Answer) -> Answer: ...
 
 
 @dataclass(frozen=True)
@@ -119,7 +126,7 @@ class Pass:
     schema: Schema
     test_cuts: Any
     fold_cuts: Any
-    requests: list[Sums | Writing]
+    requests: list[Request]
 
     def answer(self, typed: pl.DataFrame, draws: Hashes) -> list[Answer]:
         typed = as_schema(typed, self.schema)
@@ -127,8 +134,8 @@ class Pass:
         if not len(data):
             return [[] for _ in self.requests]
         count = len(self.fold_cuts) + 1
-        labels = data.layout.labels(self.fold_cuts, INNER_DRAW)
-        labels[data.layout.labels(self.test_cuts, OUTER_DRAW) > 0] = count
+        labels = data.layout.labels(self.fold_cuts, FOLD_SHUFFLE)
+        labels[data.layout.labels(self.test_cuts, TEST_SHUFFLE) > 0] = count
         *folds, test = Folds(labels, count + 1).tests
         return [request.of(data.rows, folds, test) for request in self.requests]
 
@@ -144,11 +151,13 @@ class Stream:
         self.run, self.pieces, self.workers = run, pieces, workers
         self.answers: list[Answer] = []
 
-    def ask(self, request: Sums | Writing) -> int:
+    def ask(self, request: Request) -> int:
         self.run.requests.append(request)
         return len(self.run.requests) - 1
 
-    def _answer(self, run: Pass) -> list[Answer]:
+    def answer_now(self, requests: list[Request]) -> list[Answer]:
+        """In a pass of their own."""
+        run = replace(self.run, requests=requests)
         answers: list[Answer] = [[] for _ in run.requests]
         for _, results in self.workers.map("Fitting", run, self.pieces, lambda result: result[0]):
             answers = [
@@ -157,7 +166,17 @@ class Stream:
         return answers
 
     def go(self) -> None:
-        self.answers = self._answer(self.run)
+        self.answers = self.answer_now(self.run.requests)
+
+    def adopt(self, early: Pass, sums: Answer) -> bool:
+        """Answer from an earlier pass's plain sums instead, if it split the rows the same way."""
+        cuts = (early.test_cuts, self.run.test_cuts), (early.fold_cuts, self.run.fold_cuts)
+        asked = [r.over for r in self.run.requests if isinstance(r, Sums) and not r.factored]
+        if len(asked) < len(self.run.requests) or not all(np.array_equal(*pair) for pair in cuts):
+            return False
+        by_rows = {"folds": sums[:-1], "all": [merge_all(filter(None, sums))]}
+        self.answers = [by_rows[over] for over in asked]
+        return True
 
     def summaries(self, ticket: int) -> list[Summary]:
         return [summary for summary in self.answers[ticket] if summary]
@@ -168,5 +187,5 @@ class Stream:
         assert isinstance(request, Sums)
         if not request.factored:
             request = self.run.requests[ticket] = replace(request, factored=True)
-            self.answers[ticket] = self._answer(replace(self.run, requests=[request]))[0]
+            self.answers[ticket] = self.answer_now([request])[0]
         return self.summaries(ticket)

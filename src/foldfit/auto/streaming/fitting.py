@@ -12,11 +12,10 @@ from typing import Any
 
 import numpy as np
 
-from foldfit.auto import contest, training
-from foldfit.auto.contest import Contest
+from foldfit.auto import training
+from foldfit.auto.contest import Contest, named_winner, run_contest
 from foldfit.auto.dataset import Dataset
 from foldfit.auto.families import plain
-from foldfit.auto.families.filling import FormulaTerms
 from foldfit.auto.families.members import (
     Blend,
     Constant,
@@ -26,13 +25,14 @@ from foldfit.auto.families.members import (
     Member,
     smooth_fit,
 )
-from foldfit.auto.families.validation import INNER_DRAW, tie_margin
+from foldfit.auto.families.validation import tie_margin
 from foldfit.auto.fitted import Fitted, Tested
 from foldfit.auto.options import Options
-from foldfit.auto.passes import Pass, Stream, Sums, Writing
-from foldfit.auto.reading import read_test_file
-from foldfit.auto.stored_rows import Cells, Folder, Stored, StoredRows
-from foldfit.auto.survey import Survey, survey
+from foldfit.auto.streaming.effects import refit_effects
+from foldfit.auto.streaming.passes import Pass, Stream, Sums, Writing
+from foldfit.auto.streaming.stored_rows import Cells, Folder, Stored, StoredRows
+from foldfit.auto.streaming.survey import Survey, survey
+from foldfit.auto.summary import conclude
 from foldfit.bases import Polynomial, Terms
 from foldfit.blocks import progress
 from foldfit.blocks.rows import Floats
@@ -41,6 +41,7 @@ from foldfit.linear.direct import solve
 from foldfit.linear.paths import LinearPath
 from foldfit.linear.spectrum import Equations
 from foldfit.linear.summary import Summary, all_but_each, merge_all, summarise
+from foldfit.selection.splits import FOLD_SHUFFLE
 from foldfit.tables.sources import Source
 
 _OVER = ("folds", "all")  # the rows of the version to test, and of the one to keep
@@ -62,7 +63,7 @@ def _solved(stream: Stream, ticket: int, terms: Terms, alpha: float) -> LeastSqu
 
 @dataclass(frozen=True)
 class _Refits:
-    """Asks for what a member needs to be fitted on every row, and returns a function to do it."""
+    """Asks for what each member needs, makes one pass, and finishes them from its answers."""
 
     stream: Stream
     data: Dataset
@@ -70,9 +71,16 @@ class _Refits:
     options: Options
     scratch: Path | None
 
-    def of_blend(self, blend: Blend, over: str) -> Callable[[], Blend]:
-        pending = [self._of_member(member, over) for member in blend.members]
-        return lambda: replace(blend, members=[finish() for finish in pending])
+    def of_blends(self, blends: dict[str, Blend]) -> dict[str, Blend]:
+        """Each blend refitted on the rows that its key names."""
+        jobs = [(member, over) for over, blend in blends.items() for member in blend.members]
+        pairs = zip(refit_effects(self.stream, jobs), jobs, strict=True)
+        pending = [(self._of_member(member, over), over) for member, (_, over) in pairs]
+        self.stream.go()
+        return {
+            over: replace(blend, members=[finish() for finish, own in pending if own == over])
+            for over, blend in blends.items()
+        }
 
     def _of_member(self, member: Member, over: str) -> Callable[[], Member]:
         part, stream = member.parts[-1], self.stream
@@ -83,12 +91,11 @@ class _Refits:
             ticket = stream.ask(Sums(no_terms, None, over))
             return lambda: member.with_last(Constant(merge_all(stream.summaries(ticket)).mean[-1]))
         assert isinstance(part, LeastSquares)
-        terms = part.formula.terms
-        readable = isinstance(terms, FormulaTerms)
-        factored = readable and _needs_factor(self.data, terms, part.alpha)
+        terms, alpha = part.formula.terms, part.alpha
+        factored = alpha is not None and _needs_factor(self.data, terms, alpha)
         ticket = stream.ask(Sums(terms, member.with_last(Constant(0.0)), over, factored))
-        if readable:
-            return lambda: member.with_last(_solved(stream, ticket, terms, part.alpha))
+        if alpha is not None:
+            return lambda: member.with_last(_solved(stream, ticket, terms, alpha))
         return lambda: member.with_last(smooth_fit(merge_all(stream.summaries(ticket)), terms))
 
     def _of_local(self, member: Member, part: Local, over: str) -> Callable[[], Member]:
@@ -131,7 +138,10 @@ class _FormulaSearch:
         self.terms = [
             plain.formula_terms(entry.name, d, grid.settings[-1], options) for d in versions
         ]
-        self.offsets = [entry.build(data).with_last(Constant(0.0)) for data in versions]
+        members = refit_effects(
+            stream, [(entry.build(d), over) for d, over in zip(versions, _OVER, strict=True)]
+        )
+        self.offsets = [member.with_last(Constant(0.0)) for member in members]
         factored = _needs_factor(versions[0], self.terms[0], float(self.path.alphas[0]))
         requests = zip(self.terms, self.offsets, _OVER, strict=True)
         self.tickets = [stream.ask(Sums(*request, factored)) for request in requests]
@@ -157,9 +167,9 @@ class _FormulaSearch:
     def choose(self, margin: float, variance: float, *, in_time: bool) -> Entry:
         errors = self._errors(in_time=in_time)
         best, curve = plain.choose(self.entry.name, self.settings, errors, margin, variance)
-        self.entry = replace(
-            self.entry, settings=self.settings[best], error=float(errors[best]), curve=curve
-        )
+        # Effects have seen every fold, so with them only the sample's error is fair.
+        error = self.entry.error if len(self.offsets[0].parts) > 1 else float(errors[best])
+        self.entry = replace(self.entry, settings=self.settings[best], error=error, curve=curve)
         return self.entry
 
     def member(self, version: int) -> Member:
@@ -171,32 +181,30 @@ class _FormulaSearch:
 
 
 def _search_formulas(
-    stream: Stream, found: Survey, held: Contest, train: Dataset, options: Options
+    stream: Stream, found: Survey, contest: Contest, train: Dataset, options: Options
 ) -> tuple[Contest, list[Blend]]:
-    data, (mean, *entries) = found.sampled.data, held.entries
+    data, (mean, *entries) = found.sampled.data, contest.entries
     searches = {
         entry.name: _FormulaSearch(entry, stream, (train, data), options) for entry in entries
     }
-    if found.sums and not any(isinstance(r, Sums) and r.factored for r in stream.run.requests):
-        stream.answers = [found.sums[:-1], [merge_all(filter(None, found.sums))]]
-    else:
+    if not (found.early and stream.adopt(*found.early)):
         stream.go()
     ties = tie_margin(found.sampled.summary["rows_used"]), float(data.y.var())
     entries = [
         search.choose(*ties, in_time=options.time is not None) for search in searches.values()
     ]
-    held = contest.named_winner([mean, *entries], *ties)
-    members = (searches[held.chosen].member(version) for version in (0, 1))
-    return held, [
+    contest = named_winner([mean, *entries], *ties)
+    members = (searches[contest.chosen].member(version) for version in (0, 1))
+    return contest, [
         Blend([member], [1.0], float(data.y.min()), float(data.y.max())) for member in members
     ]
 
 
-def _note_sizes(held: Contest, blend: Blend) -> None:
+def _note_sizes(contest: Contest, blend: Blend) -> None:
     """Put on the leaderboard the k or the width as adjusted to all the rows."""
     for member in blend.members:
         if isinstance(part := member.parts[-1], Stored):
-            entry = next(entry for entry in held.entries if entry.name == member.name)
+            entry = next(entry for entry in contest.entries if entry.name == member.name)
             entry.settings = entry.settings | dict.fromkeys(
                 entry.settings.keys() & {"k", "width"}, part.rule.size
             )
@@ -208,50 +216,41 @@ def _fit_surveyed(
     sampled = found.sampled
     data, schema, rows = sampled.data, sampled.schema, sampled.summary["rows_used"]
     training.check_splittable(data, options)
-    test_cuts = data.layout.cuts(training.TEST_SHARES, training.OUTER_DRAW)
-    if options.test is None:
-        tested = data.layout.labels(test_cuts, training.OUTER_DRAW) > 0
-        train, test = data.take(~tested), data.take(tested)
-    else:
-        train, test, test_cuts = data, read_test_file(sampled, options), test_cuts[:0]
+    train, test, method, test_cuts = training.hold_out(sampled, options)
     with progress.task("Choosing on a sample"):
-        held = contest.hold(train, options)
+        contest = run_contest(train, options)
     run = Pass(found.reader, schema, test_cuts, test_cuts[:0], [])
 
     if options.models and set(options.models) <= set(plain.FORMULAS):
         shares = train.layout.fold_shares(min(options.folds or 10, train.layout.units - 1))
         stream = Stream(
-            replace(run, fold_cuts=train.layout.cuts(shares, INNER_DRAW)), pieces, workers
+            replace(run, fold_cuts=train.layout.cuts(shares, FOLD_SHUFFLE)), pieces, workers
         )
-        held, (unseen, blend) = _search_formulas(stream, found, held, train, options)
+        contest, (unseen, blend) = _search_formulas(stream, found, contest, train, options)
         quick, steps = blend, "the encoding"
     else:
-        stream, quick = Stream(run, pieces, workers), held.build(data)
-        refits = _Refits(stream, data, rows, options, scratch)
-        pending = [refits.of_blend(quick, "all")]
-        if options.test is None:
-            pending.append(refits.of_blend(held.build(train), "folds"))
-        stream.go()
-        blend, unseen = pending[0](), pending[-1]()
-        _note_sizes(held, blend)
+        stream, quick = Stream(run, pieces, workers), contest.build(data)
+        blends = {"all": quick} | ({"folds": contest.build(train)} if method == "holdout" else {})
+        blends = _Refits(stream, data, rows, options, scratch).of_blends(blends)
+        blend, unseen = blends["all"], blends.get("folds", blends["all"])
+        _note_sizes(contest, blend)
         steps = "the encoding, the choice of model and settings"
-    if options.test is None:
-        local = any(isinstance(member.parts[-1], Stored) for member in blend.members)
-        test = test.take(slice(10_000 if local else training.MOST_TEST_ROWS))
+    if method == "holdout" and any(isinstance(m.parts[-1], Stored) for m in blend.members):
+        test = test.take(slice(10_000))
     with progress.task("Testing"):
-        predictions = training.predictor(schema, unseen, options).predict(test.rows.x)
-    steps += ", the effects of identifiers" * bool(data.slots.coded("identifier"))
+        predictions = training.predict_unseen(schema, unseen, train, test.rows.x, options)
     sampled.summary["notes"].append(
         f"streamed: the model is fitted on all {rows:,} rows; a sample of {len(data):,} gave "
         f"{steps}, the warnings and the test rows"
     )
-    scored = Tested(test, predictions, "holdout" if options.test is None else "file")
-    return training.conclude(sampled, options, scored, held, blend, quick)
+    return conclude(sampled, options, Tested(test, predictions, method), contest, blend, quick)
 
 
-def train(source: Source, workers: Workers, options: Options, scratch: Path | None) -> Fitted:
+def train_streamed(
+    source: Source, workers: Workers, options: Options, scratch: Path | None
+) -> Fitted:
     budget = Budget.of(options.memory)
-    with source.pieces(budget.piece) as pieces:
+    with source.pieces(budget.piece, scratch) as pieces:
         found = survey(pieces, workers, options, source.name, budget.sample_cells)
         if found.whole:
             return training.train(found.sampled, options)

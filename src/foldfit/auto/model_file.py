@@ -21,7 +21,7 @@ from foldfit.auto.families.filling import Filling, FormulaTerms
 from foldfit.auto.families.identifiers import Effects
 from foldfit.auto.fitted import Clues, Fitted, Predictor
 from foldfit.auto.schema import Column, Schema, Slots
-from foldfit.auto.stored_rows import Stored, StoredRows, stores_of
+from foldfit.auto.streaming.stored_rows import Stored, StoredRows, stores_of
 from foldfit.bases import PlainTerms
 from foldfit.bases.polynomial import PolynomialTerms
 from foldfit.bases.radial import RadialTerms

@@ -11,6 +11,7 @@ import shutil
 import tempfile
 import zlib
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -23,7 +24,7 @@ from foldfit.blocks.rows import Floats, Indices, Rows
 from foldfit.errors import InputError
 
 _SUFFIX = ".part"
-_FILE, _CELL, _START, _COUNT, _CHECKSUM = range(5)
+_FILE, _CELL, _COUNT = 0, 1, 3  # columns of `StoredRows.runs`
 
 
 class Folder:
@@ -147,9 +148,12 @@ class StoredRows:
             if not copy.exists():
                 partial = copy.with_suffix(".tmp" + _SUFFIX)
                 # Fresh files can be linked; a saved model's must stay independent of its copy's.
-                fresh = self.folder._temporary and source.stat().st_nlink == 1
-                same_disk = source.stat().st_dev == folder.stat().st_dev
-                (os.link if fresh and same_disk else shutil.copyfile)(source, partial)
+                partial.unlink(missing_ok=True)
+                if self.folder._temporary and source.stat().st_nlink == 1:
+                    with suppress(OSError):  # another disk, or one that has no links
+                        os.link(source, partial)
+                if not partial.exists():
+                    shutil.copyfile(source, partial)
                 with partial.open("r+b") as file:
                     os.fsync(file.fileno())
                 partial.replace(copy)

@@ -1,26 +1,30 @@
 """The first pass over a large table: a hashed sample, and a census of all rows."""
 
+from collections import Counter
 from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
 import polars as pl
 
-from foldfit.auto import reading
+from foldfit.auto import preparing
 from foldfit.auto.dataset import has_target, identity_columns, labelled_rows, replicates_by_chance
+from foldfit.auto.deciding import Census, decide
 from foldfit.auto.options import Options
-from foldfit.auto.passes import Answer, Pass, Reader, Sums, as_schema
-from foldfit.auto.roles import Census, Roles, decide
+from foldfit.auto.roles import Roles
 from foldfit.auto.schema import Schema, as_numbers
-from foldfit.auto.training import TEST_SHARES
+from foldfit.auto.streaming.passes import Answer, Pass, Reader, Sums, as_schema
 from foldfit.bases import PlainTerms
 from foldfit.blocks.copies import Hashes, lowest
 from foldfit.blocks.rows import Indices
 from foldfit.blocks.workers import Piece, Workers
 from foldfit.errors import InputError
-from foldfit.selection.splits import even_cuts
-from foldfit.tables.reading import MOST_LEVELS
-from foldfit.tables.table import Table, kind_of
+from foldfit.selection.splits import TEST_SHARES, even_cuts
+from foldfit.tables.codes import Codes, count_codes, find_codes, looks_like_code
+from foldfit.tables.columns import kind_of, typed_column
+from foldfit.tables.options import MOST_LEVELS
+from foldfit.tables.remarks import Remarks
+from foldfit.tables.table import Table
 
 _GLIMPSE = 100_000  # rows of the first piece that suggest how to read the rest
 
@@ -36,24 +40,25 @@ class _Tally:
     blanks: dict[str, int]
     levels: dict[str, pl.Series]
     sample: list[tuple[pl.DataFrame, Hashes, Indices]]  # rows, their draws and their places
-    notes: list[str]
-    warnings: list[str]
+    remarks: Remarks
+    suspects: Counter[tuple[float, str]]  # extreme values that may be codes, by value and column
     sums: Answer | None
 
     def add(self, other: "_Tally", size: int) -> None:
         self.sample += [(rows, draws, places + self.read) for rows, draws, places in other.sample]
+        self.remarks.add(other.remarks, self.read)
         self.read, self.used = self.read + other.read, self.used + other.used
         self.target_sum += other.target_sum
+        self.suspects += other.suspects
         for name, (low, high) in other.ranges.items():
             own = self.ranges[name]
             self.ranges[name] = float(np.fmin(own[0], low)), float(np.fmax(own[1], high))
-            self.blanks[name] += other.blanks[name]
+        for name, count in other.blanks.items():
+            self.blanks[name] += count
         for name, levels in self.levels.items():
             self.levels[name] = (
                 pl.concat([levels, other.levels[name]]).unique().head(MOST_LEVELS + 2)
             )
-        self.notes = (self.notes + other.notes)[:20]
-        self.warnings = (self.warnings + other.warnings)[:10]
         self.sums = (
             None if self.sums is None or other.sums is None else Sums.merge(self.sums, other.sums)
         )
@@ -72,12 +77,13 @@ def _tally(reader: Reader, early: Pass | None, share: float, number: int, table:
     draws = reader.draws(number, typed)
     chosen = np.flatnonzero(draws <= np.uint64(min(int(share * 2**64), 2**64 - 1)))
     sample = [(typed[chosen], draws[chosen], chosen)]
-    if not (usable := has_target(typed, target, reader.codes.get(target, []))).all():
+    table.remarks.codes = count_codes(typed, reader.codes)
+    if not (usable := has_target(typed, target, reader.codes)).all():
         typed, draws = typed.filter(usable), draws[usable]
     ranges, blanks, levels = {}, {}, {}
     for cells in typed:
         if cells.dtype == pl.String:
-            levels[cells.name] = cells.unique()
+            levels[cells.name], blanks[cells.name] = cells.unique(), cells.null_count()
             continue
         values = as_numbers(cells, reader.codes.get(cells.name))
         ranges[cells.name] = (
@@ -86,17 +92,21 @@ def _tally(reader: Reader, early: Pass | None, share: float, number: int, table:
         )
         coded = cells.name in reader.codes
         blanks[cells.name] = int(np.isnan(values).sum()) if coded else cells.null_count()
+    ends = {name: [*filter(looks_like_code, set(pair))] for name, pair in ranges.items()}
+    suspects = count_codes(typed, ends)
+    sums = early.answer(typed, draws)[0] if early and not any(blanks.values()) else None
+    total = float(typed[target].sum())
     return _Tally(
         len(table),
         typed.height,
-        float(typed[target].sum()),
+        total,
         ranges,
         blanks,
         levels,
         sample,
-        [f"{table.source}: {note}" for note in table.counted()],
-        [f"{table.source}: {warning}" for warning in table.warnings],
-        early.answer(typed, draws)[0] if early and not any(blanks.values()) else None,
+        table.remarks,
+        suspects,
+        sums,
     )
 
 
@@ -107,25 +117,21 @@ class _Look:
     by_position: bool  # whether equal rows are chance replicates
     blank: list[str]  # columns whose kind has not shown yet
     rows: int
-    warnings: list[str]
+    units: dict[str, str]
 
 
 def _look(options: Options, _: int, table: Table) -> _Look | None:
     roles = Roles.of(table, options)
     typed = roles.read(table)
-    codes, warnings = reading.missing_codes(typed, options)
-    glimpse = typed.filter(has_target(typed, roles.target, codes.get(roles.target, []))).head(
-        _GLIMPSE
-    )
-    if glimpse.height < reading.FEWEST_ROWS:
+    codes = {} if options.reading.missing else find_codes(typed)
+    glimpse = typed.filter(has_target(typed, roles.target, codes)).head(_GLIMPSE)
+    if glimpse.height < preparing.FEWEST_ROWS:
         return None
     blank = [name for name in roles.predictors if not typed[name].count()]
     shown = replace(
         roles, predictors=[n for n in roles.predictors if n not in blank] or roles.predictors
     )
-    schema = decide(
-        glimpse, pl.repeat(True, glimpse.height, eager=True), shown, codes, options
-    ).schema
+    schema = decide(glimpse, shown, codes, table.units, options).schema
     kinds: dict[str, str | None] = {cells.name: kind_of(cells) for cells in typed}
     kinds |= {column.name: column.kind for column in schema.columns}
     # A column that is blank or constant so far may still tell rows apart later on.
@@ -135,11 +141,11 @@ def _look(options: Options, _: int, table: Table) -> _Look | None:
         replace(roles, kinds=kinds), table.source, table.settled, codes, identity, options.seed
     )
     by_position = replicates_by_chance(glimpse, identity, reader.draws(0, glimpse))
-    return _Look(reader, schema, by_position, blank, len(table), warnings)
+    return _Look(reader, schema, by_position, blank, len(table), table.units)
 
 
 def _late_kinds(names: list[str], _: int, table: Table) -> dict[str, str]:
-    columns = {name: table.column(table.find(name, "fit")) for name in names}
+    columns = {name: typed_column(table, table.find(name, "fit")) for name in names}
     return {name: kind_of(cells) for name, cells in columns.items() if cells.count()}
 
 
@@ -189,9 +195,19 @@ def _early_pass(look: _Look, options: Options) -> Pass | None:
 @dataclass(frozen=True)
 class Survey:
     reader: Reader
-    sampled: reading.Training
+    sampled: preparing.Prepared
     whole: bool  # whether the sample has every row
-    sums: Answer | None  # of the plain columns, by fold and then for the test rows
+    early: tuple[Pass, Answer] | None  # plain columns' sums, by fold and then for the test rows
+
+
+def _late_codes(tally: _Tally, known: Codes) -> Codes:
+    """The missing-value codes, with any that the first piece did not show."""
+    columns = {cells.name: cells for cells in tally.sample[0][0]}
+    repeated = [pair for pair, count in tally.suspects.items() if count > 1]
+    for value, name in repeated:  # the sample may have missed them
+        columns[name] = columns[name].extend_constant(value, 2)
+    found = find_codes(columns.values()) if repeated else {}
+    return {name: sorted({*known.get(name, []), *found.get(name, [])}) for name in known | found}
 
 
 def survey(
@@ -211,26 +227,23 @@ def survey(
             tally.add(other, size)
         tally.trim(size)
         typed, draws, places = tally.sample[0]
-        if typed.height == size or share >= 1:
+        codes = {} if options.reading.missing else _late_codes(tally, reader.codes)
+        if codes != reader.codes:
+            reader, early = replace(reader, codes=codes), None
+        elif typed.height < size and share < 1:
+            share = max(2 * share, 1.5 * size / tally.read)  # the first piece misjudged the table
+        else:
             break
-        share = max(2 * share, 1.5 * size / tally.read)  # the first piece misjudged the table
 
-    usable = has_target(typed, roles.target, reader.codes.get(roles.target, []))
-    reading.check_enough(int(usable.sum()), tally.read, source, roles.target)
-    census = Census(tally.used, tally.ranges, tally.blanks, tally.levels)
-    decision = decide(typed, pl.Series(usable), roles, reader.codes, options, census)
-    decision.notes.clear()  # they would count the sample's cells, not the table's
+    usable = int(has_target(typed, roles.target, codes).sum())
+    preparing.check_enough(usable, tally.read, source, roles.target)
+    facts = tally.ranges, tally.blanks, tally.levels, look.schema.replicated
+    census = Census(tally.read, tally.used, tally.target_sum / tally.used, *facts)
+    decision = decide(typed, roles, codes, look.units, options, census)
     typed = as_schema(typed, decision.schema)
     data = labelled_rows(typed, decision.schema, draws, options.seed)
-    counts = {
-        "rows_read": tally.read,
-        "rows_used": tally.used,
-        "target_mean": tally.target_sum / tally.used,
-        "missing_cells": {name: count for name, count in tally.blanks.items() if count},
-    }
-    data, warnings = replace(data, places=places[data.places]), tally.warnings + look.warnings
-    sampled = reading.prepare(typed, decision, data, counts, tally.notes, warnings)
-    same = [(c.name, c.kind) for c in decision.schema.columns] == [
-        (c.name, c.kind) for c in look.schema.columns
-    ]
-    return Survey(reader, sampled, typed.height == tally.read, tally.sums if same else None)
+    data = replace(data, places=places[data.places])
+    sampled = preparing.prepare(typed, decision, data, tally.remarks, census)
+    kinds = [[(c.name, c.kind) for c in s.columns] for s in (decision.schema, look.schema)]
+    sums = (early, tally.sums) if early and tally.sums and kinds[0] == kinds[1] else None
+    return Survey(reader, sampled, typed.height == tally.read, sums)

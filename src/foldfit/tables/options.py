@@ -16,6 +16,9 @@ NUMBER_MARKERS = (
 )
 
 
+READING_OPTIONS = ("sheet", "decimal", "dates", "encoding", "no_header", "missing")
+
+
 @dataclass(frozen=True)
 class Reading:
     sheet: str | int | None = None
@@ -24,6 +27,9 @@ class Reading:
     encoding: str | None = None
     no_header: bool = False
     missing: tuple[str, ...] = ()
+    # Set by a model that reads new rows, not by users:
+    as_text: tuple[str, ...] = ()  # columns whose cells stay as they were written
+    labels: frozenset[str] = frozenset()  # levels that it knows, in lower case
 
     def __post_init__(self) -> None:
         check_choice("--decimal", self.decimal, (".", ",", None))

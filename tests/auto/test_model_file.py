@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 
 import foldfit
 from foldfit import InputError
-from foldfit.auto import file
+from foldfit.auto import model_file
 
 pytestmark = pytest.mark.filterwarnings("ignore::foldfit.FoldfitWarning")
 SAVED = Path(__file__).parents[1] / "saved_models"
@@ -33,7 +33,7 @@ def test_saved_models_still_open_whole(path, tmp_path):
 
 def test_the_saved_models_cover_every_kind():
     text = "".join(np.load(path)["model.json"].tobytes().decode() for path in MODELS)
-    assert [kind for kind in file.KINDS if f'"kind": "{kind}"' not in text] == []
+    assert [kind for kind in model_file.KINDS if f'"kind": "{kind}"' not in text] == []
 
 
 @given(st.floats(0, 1, exclude_max=True), st.integers(0, 255))
