@@ -1,5 +1,6 @@
 """LinearRegressor: least squares and ridge on any basis."""
 
+from contextlib import nullcontext
 from dataclasses import replace
 from numbers import Integral, Real
 from typing import Any, Self
@@ -11,6 +12,7 @@ from foldfit.bases.basis import MOST_TERMS, check_term_count
 from foldfit.bases.polynomial import term_count
 from foldfit.blocks.paths import Path
 from foldfit.blocks.rows import Floats, Rows, check_finite, is_sparse
+from foldfit.blocks.threads import one_blas_thread
 from foldfit.errors import (
     InputError,
     check_amount,
@@ -89,10 +91,22 @@ class LinearRegressor(Regressor):
 
     def _fit_rows(self, rows: Rows, searched: Path | None) -> None:
         check_choice("solver", self.solver, ("direct", "gd", "sgd"))
-        rows, intercept = weighted(rows), bool(self.fit_intercept)
-        terms, summary, decomposed = self._terms(rows), None, None
+        rows = weighted(rows)
+        terms = self._terms(rows)
         if self.solver != "direct" or (is_auto(self.alpha) and is_sparse(rows.x)):
             check_term_count("Gradient descent, or alpha='auto' on sparse X,", terms.count)
+        # BLAS's threads slow small decompositions, and by a hundred times on a busy machine.
+        with one_blas_thread() if 32 < terms.count < 400 else nullcontext():
+            self._keep(self._solve(rows, terms, searched))
+        if not self.alpha_ and len(rows) > terms.count and self._fitted.redundant.any():
+            names = listing(np.array(self.terms_)[self._fitted.redundant])
+            warn(
+                f"The columns {names} are redundant: some are combinations of the others. "
+                "Predictions are unaffected, but their coefficients are one choice among many."
+            )
+
+    def _solve(self, rows: Rows, terms: Terms, searched: Path | None) -> LinearFit:
+        intercept, summary, decomposed = bool(self.fit_intercept), None, None
         if is_auto(self.alpha):
             alpha, decomposed = choose_penalty(rows, terms, intercept=intercept)
         else:
@@ -100,17 +114,10 @@ class LinearRegressor(Regressor):
         if isinstance(searched, LinearPath) and searched.whole:
             summary = searched.whole.leading(terms.count)
         if self.solver != "direct":
-            self._keep(fit_descent(rows, terms, alpha, self._descent(), intercept=intercept))
-        elif decomposed:
-            self._keep(fit_decomposed(rows, *decomposed, alpha))
-        else:
-            self._keep(fit_direct(rows, terms, alpha, intercept=intercept, summary=summary))
-        if not alpha and len(rows) > terms.count and self._fitted.redundant.any():
-            names = listing(np.array(self.terms_)[self._fitted.redundant])
-            warn(
-                f"The columns {names} are redundant: some are combinations of the others. "
-                "Predictions are unaffected, but their coefficients are one choice among many."
-            )
+            return fit_descent(rows, terms, alpha, self._descent(), intercept=intercept)
+        if decomposed:
+            return fit_decomposed(rows, *decomposed, alpha)
+        return fit_direct(rows, terms, alpha, intercept=intercept, summary=summary)
 
     def _keep(self, fit: LinearFit) -> None:
         self._fitted = fit

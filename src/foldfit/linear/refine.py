@@ -15,6 +15,7 @@ from foldfit.blocks.doubled import Doubled
 from foldfit.blocks.kernels import frozen, helper, kernel
 from foldfit.blocks.rows import Floats, Rows
 from foldfit.blocks.threads import parallel_map, spans
+from foldfit.blocks.vectors import DOUBLES, load, store, zeros
 from foldfit.linear.formula import Formula
 from foldfit.linear.spectrum import Equations
 from foldfit.linear.summary import block_rows
@@ -35,30 +36,43 @@ def _add_gradient(
 ) -> None:
     """Add up w r, then w r (term - origin) for each term, then w r^2, for residuals r.
 
-    `solution`, `sums` and `work` hold high parts in their first row and low parts in their second.
+    `solution` and `sums` hold high parts and then low parts. A vector holds DOUBLES rows, to which
+    `y` and `weights` are padded. For each sum, `work` has vectors of a term and of the sum so far.
     """
-    terms = high.shape[1]
-    for row in range(len(y)):
-        for j in range(terms):
-            gap, gap_low = _exact_sum(high[row, j], -origin[j])
-            work[0, j], work[1, j] = gap, gap_low + low[row, j]
-        residual, rest = _exact_sum(y[row], -solution[0, 0])
-        rest -= solution[1, 0]
-        for j in range(terms):
-            product, product_low = _exact_product(work[0, j], solution[0, j + 1])
-            residual, carry = _exact_sum(residual, -product)
-            product_low += work[0, j] * solution[1, j + 1] + work[1, j] * solution[0, j + 1]
-            rest += carry - product_low
+    terms, size = high.shape[1], 4 * DOUBLES
+    for first in range(0, len(high), DOUBLES):
+        for lane in range(DOUBLES):
+            row = np.uint64(min(first + lane, len(high) - 1))
+            for j in range(terms):
+                work[j + 1, 0, lane], work[j + 1, 1, lane] = high[row, j], low[row, j]
+        residual, rest = _exact_sum(load(y, first, DOUBLES), 0.0 - solution[0, 0])
+        rest = rest - solution[1, 0]
+        for j in range(1, terms + 1):
+            gap, gap_low = _exact_sum(load(work, j * size, DOUBLES), 0.0 - origin[j - 1])
+            gap_low = gap_low + load(work, j * size + DOUBLES, DOUBLES)
+            store(work, j * size, gap)
+            store(work, j * size + DOUBLES, gap_low)
+            product, product_low = _exact_product(gap, solution[0, j])
+            residual, carry = _exact_sum(residual, 0.0 - product)
+            rest = rest + (
+                carry - (product_low + (gap * solution[1, j] + gap_low * solution[0, j]))
+            )
         residual, rest = _exact_sum(residual, rest)
-        pull, pull_low = _exact_product(residual, weights[row])
-        pull_low += rest * weights[row]
-        for j in range(terms):
-            product, product_low = _exact_product(work[0, j], pull)
-            sums[0, j + 1], carry = _exact_sum(sums[0, j + 1], product)
-            sums[1, j + 1] += carry + (product_low + work[0, j] * pull_low + work[1, j] * pull)
-        sums[0, 0], carry = _exact_sum(sums[0, 0], pull)
-        sums[1, 0] += carry + pull_low
-        sums[0, terms + 1] += pull * residual
+        pull, pull_low = _exact_product(residual, load(weights, first, DOUBLES))
+        pull_low = pull_low + rest * load(weights, first, DOUBLES)
+        store(work, 0, zeros(work, DOUBLES) + 1.0)
+        store(work, (terms + 1) * size, residual)
+        for at in range(0, (terms + 2) * size, size):
+            gap, gap_low = load(work, at, DOUBLES), load(work, at + DOUBLES, DOUBLES)
+            product, product_low = _exact_product(gap, pull)
+            running, carry = _exact_sum(load(work, at + 2 * DOUBLES, DOUBLES), product)
+            carry = carry + (product_low + gap * pull_low + gap_low * pull)
+            store(work, at + 2 * DOUBLES, running)
+            store(work, at + 3 * DOUBLES, load(work, at + 3 * DOUBLES, DOUBLES) + carry)
+    for j in range(terms + 2):
+        for lane in range(DOUBLES):
+            sums[0, j], carry_of_lane = _exact_sum(sums[0, j], work[j, 2, lane])
+            sums[1, j] += carry_of_lane + work[j, 3, lane]
 
 
 def _gradient(rows: Rows, terms: Terms, origin: Floats, solution: Doubled) -> Floats:
@@ -69,11 +83,12 @@ def _gradient(rows: Rows, terms: Terms, origin: Floats, solution: Doubled) -> Fl
         block = rows.take(span)
         exact = terms.expand_exactly(block.x)
         high, low = frozen(np.ascontiguousarray(exact.high)), np.ascontiguousarray(exact.low)
-        weights, work = frozen(block.all_weights), np.empty((2, terms.count))
+        padded = np.zeros((len(by_target) + 1, len(block) + DOUBLES))
+        padded[:-1, : len(block)], padded[-1, : len(block)] = block.y.T, block.all_weights
         sums = np.zeros((len(by_target), 2, terms.count + 2))
-        for target, current in enumerate(by_target):
-            y = block.y[:, target].copy()
-            _add_gradient(high, low, origin, y, weights, current, work, sums[target])
+        for y, current, own in zip(padded, by_target, sums, strict=False):
+            work = np.zeros((terms.count + 2, 4, DOUBLES))
+            _add_gradient(high, low, origin, y, padded[-1], current, work, own)
         return Doubled(sums[:, 0].T, sums[:, 1].T)
 
     parts = parallel_map(of_block, spans(len(rows), block_rows(4 * terms.count)))

@@ -22,7 +22,7 @@ from foldfit.blocks.vectors import (
     zeros,
 )
 from foldfit.local import shortlist
-from foldfit.local.shortlist import CLIP
+from foldfit.local.shortlist import CLIP, TILE
 from foldfit.local.tree import Places, Reals, build_tree, new_trail, spatial_order
 
 TIE = 1e-10  # distances that differ by less than this share of themselves are equal
@@ -210,7 +210,7 @@ class Index:
 
     def _multiply(self, frame: Reals, queries: Indices, k: int) -> Neighbours:
         leaves = self._tree.leaves
-        padded = frame.take(np.resize(queries, -(-len(queries) // 3) * 3), axis=0)
+        padded = frame.take(np.resize(queries, -(-len(queries) // TILE) * TILE), axis=0)
         padded *= -2
         room = len(padded) * (2 * k + 4 * WIDE + 1000)
         places, bounds = np.empty(room, np.int32), np.empty((len(padded), 2), np.intp)
@@ -225,7 +225,7 @@ class Index:
             k,
             self._slack,
             stride,
-            aligned((4, WIDE), frame.dtype),
+            aligned((TILE + 1, WIDE), frame.dtype),
             np.empty((len(padded), 3)),
             np.empty(len(padded), frame.dtype),
             np.empty(room, frame.dtype),

@@ -13,6 +13,7 @@ import numpy as np
 from foldfit.blocks.kernels import helper, kernel
 from foldfit.blocks.rows import Floats, Indices
 from foldfit.blocks.vectors import (
+    DOUBLES,
     WIDE,
     at_most,
     first_lanes,
@@ -26,6 +27,8 @@ from foldfit.local.tree import Places, Reals, Tree, bracket, next_leaf, start_wa
 
 NO_LIMIT = 3e38  # finite in float32, so that absent children stay out of reach
 CLIP = 1e15  # coordinates stop here; a distance that may involve such a one bounds nothing
+TILE = 6  # queries multiplied at once
+_SPAN = WIDE if DOUBLES == 8 else WIDE // 2  # their sums then take three quarters of the registers
 
 
 @helper
@@ -131,6 +134,28 @@ def by_tree(
     return len(queries), visited
 
 
+@helper
+def _multiply_tile(
+    tree: Tree, norms: Reals, leaf: int, queries: Reals, first: int, bars: Reals, found: Reals
+) -> bool:
+    """Fill `found` with a leaf's sums for TILE queries, and say if any is under its bar."""
+    columns, row, near = queries.shape[1], np.uint64(first), 0
+    for lane in range(0, WIDE, _SPAN):
+        a = b = c = d = e = f = load(norms, leaf * WIDE + lane, _SPAN)
+        for column in range(columns):
+            points = load(tree.leaves, (leaf * columns + column) * WIDE + lane, _SPAN)
+            a = multiply_add(points, queries[row, column], a)
+            b = multiply_add(points, queries[row + np.uint64(1), column], b)
+            c = multiply_add(points, queries[row + np.uint64(2), column], c)
+            d = multiply_add(points, queries[row + np.uint64(3), column], d)
+            e = multiply_add(points, queries[row + np.uint64(4), column], e)
+            f = multiply_add(points, queries[row + np.uint64(5), column], f)
+        for number, sums in enumerate((a, b, c, d, e, f)):
+            store(found, number * WIDE + lane, sums)
+            near |= at_most(sums, bars[first + number])
+    return near != 0
+
+
 @kernel
 def by_products(
     tree: Tree,
@@ -146,9 +171,9 @@ def by_products(
     places: Places,
     bounds: Indices,
 ) -> None:
-    """Multiply every leaf with three queries at a time, whose sums stay in registers.
+    """Multiply every leaf with TILE queries at a time, whose sums stay in registers.
 
-    `queries` holds -2 q, in a multiple of three rows. Each has an equal share of `places`, and
+    `queries` holds -2 q, in a multiple of TILE rows. Each has an equal share of `places`, and
     one that outgrows it is given the end -1. Leaves are read `stride` apart, since in the tree's
     order they could keep coming nearer.
     """
@@ -161,28 +186,17 @@ def by_products(
         bars[number] = NO_LIMIT
     for turn in range(len(tree.leaves)):
         leaf = turn * stride % len(tree.leaves)
-        for first in range(0, len(queries), 3):
-            a = b = c = load(norms, leaf * WIDE, WIDE)
-            for column in range(columns):
-                points = load(tree.leaves, (leaf * columns + column) * WIDE, WIDE)
-                a = multiply_add(points, queries[np.uint64(first), column], a)
-                b = multiply_add(points, queries[np.uint64(first + 1), column], b)
-                c = multiply_add(points, queries[np.uint64(first + 2), column], c)
-            if not (
-                at_most(a, bars[first]) | at_most(b, bars[first + 1]) | at_most(c, bars[first + 2])
-            ):
+        for first in range(0, len(queries), TILE):
+            if not _multiply_tile(tree, norms, leaf, queries, first, bars, found):
                 continue
-            store(found, 0, a)
-            store(found, WIDE, b)
-            store(found, 2 * WIDE, c)
-            for number in range(first, first + 3):
+            for number in range(first, first + TILE):
                 sums = load(found, (number - first) * WIDE, WIDE)
                 mask = at_most(sums, bars[number]) & first_lanes(len(tree.order) - leaf * WIDE)
                 if not mask:
                     continue
                 size, start = state[number, 1], bounds[number, 0]
-                store(found, 3 * WIDE, sums + size)
-                end = _append(found[3], mask, leaf, values, places, bounds[number, 1])
+                store(found, TILE * WIDE, sums + size)
+                end = _append(found[TILE], mask, leaf, values, places, bounds[number, 1])
                 if end >= state[number, 2]:
                     margins = state[number, 0], 4 * (columns + 4) * epsilon * size
                     limit, end = _tighten(values, places, start, end, k, columns, False, margins)
