@@ -2,8 +2,9 @@
 
 summary    rows -> means and cross-products, which merge; `products` is its inner loop
 spectrum   a summary -> a decomposition that answers every penalty
+cholesky   the usual such decomposition, without the GIL
 refine     a solution -> the last digits, from residuals in double-double
-direct     the three above, in order
+direct     those steps, in order
 sparse, descent   the other solvers, which share `conjugate`
 formula, fit      what prediction needs, and what is known of its uncertainty
 paths, leave_out  folds, penalties, degrees and leave-one-out from shared summaries

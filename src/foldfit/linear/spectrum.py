@@ -13,6 +13,7 @@ from scipy.linalg import lapack
 
 from foldfit.bases import Terms
 from foldfit.blocks.rows import Floats, Mask
+from foldfit.linear.cholesky import inverse_root, solve_positive, upper_factor
 from foldfit.linear.summary import Summary
 
 EPSILON = float(np.finfo(np.float64).eps)
@@ -43,11 +44,6 @@ class Spectrum:
     def root(self, alpha: float) -> Floats:
         """R such that R R' is the inverse of G + alpha P^2."""
         return np.asarray(self.directions / np.sqrt(self.values + (alpha - self.included)))
-
-
-def solve_positive(matrix: Floats, right: Floats) -> Floats:
-    """NumPy's factorisation, unlike SciPy's, lets other threads run meanwhile."""
-    return np.asarray(lapack.dpotrs(np.linalg.cholesky(matrix.T).T, right)[0])
 
 
 class Equations:
@@ -110,9 +106,10 @@ class Equations:
         products = design @ design.T
         if np.abs(products).sum(axis=1).max() > alpha * UNREFINED_CONDITION:
             return None
-        products[np.diag_indices(len(products))] += alpha
         coefficients = np.zeros((self.summary.terms, targets.shape[1]))
-        coefficients[self.varying] = design.T @ solve_positive(products, targets) / penalty[:, None]
+        coefficients[self.varying] = (
+            design.T @ solve_positive(products, alpha, targets) / penalty[:, None]
+        )
         return coefficients
 
     def _from_factor(self, alphas: Floats) -> Spectrum:
@@ -137,19 +134,16 @@ def _from_products(
             return Spectrum(directions, values, directions.T @ cross, error)
 
     # Cholesky is indifferent to the columns' sizes, so the condition is judged on unit columns.
-    if least:
-        gram = gram + np.diag(least * penalty**2)
-    upper, failed = lapack.dpotrf(gram)
-    if failed:
+    ridge = least * penalty**2
+    if (inverse := inverse_root(gram, ridge)) is None:
         return None
-    inverse = lapack.dtrtri(upper)[0]
-    inflation = np.square(inverse).sum(axis=1) * gram.diagonal()
+    inflation = np.einsum("ij,ij->i", inverse, inverse) * (gram.diagonal() + ridge)
     condition = float(np.sqrt(inflation.max() * inflation.sum()))
     if not condition <= limit:
         return None
     directions, values = inverse, np.ones(len(gram))
     if len(alphas) > 1:
-        _, singular, right = _graded_svd(upper / penalty)
+        _, singular, right = _graded_svd(np.asarray(upper_factor(gram, ridge)) / penalty)
         directions, values = right / penalty[:, None], singular**2
     return Spectrum(directions, values, directions.T @ cross, EPSILON * condition, least)
 

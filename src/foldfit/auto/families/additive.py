@@ -11,12 +11,12 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
-from scipy.linalg import lapack
 
 from foldfit.auto.dataset import Dataset
 from foldfit.auto.families.filling import Filling
 from foldfit.bases import Terms
 from foldfit.blocks.rows import Floats, Indices
+from foldfit.linear.cholesky import inverse_root
 from foldfit.linear.summary import Summary
 
 _KNOTS, _MOST_COSINES = 41, 24
@@ -188,6 +188,16 @@ class AdditiveTerms(Terms):
             out[:start, beyond] += self.slopes[:, None] * by_term
         return out
 
+    def by_number(self, terms: Floats, coefficients: Floats) -> Floats:
+        """Each number's effect x rows, from the result of `of_numbers`."""
+        count = len(self.origins)
+        effects = terms[:count] * coefficients[:count, None]
+        ends = np.cumsum([count, count, *np.bincount(self._waves[0])])
+        for run in map(slice, ends, ends[1:]):  # within a run, no two terms share a column
+            columns = slice(None) if run.stop - run.start == count else self.owners[run]
+            effects[columns] += terms[run] * coefficients[run, None]
+        return effects
+
     @property
     def number_terms(self) -> int:
         return 2 * len(self.origins) + int(self.cosines.sum())
@@ -213,10 +223,8 @@ class AdditiveTerms(Terms):
         doubt, usual = max(0.2 + 0.3 * crowding, 0.3), 3 / summary.weight / max(3 * crowding, 1)
         for _ in range(10 if count < 400 else 6) if count else []:
             prior = (variances[groups] * multiples).sum(axis=0)
-            upper, failed = lapack.dpotrf(gram + np.diag(1 / prior), overwrite_a=True)
-            if failed:
+            if (inverse := inverse_root(gram, 1 / prior)) is None:
                 break
-            inverse = lapack.dtrtri(upper, overwrite_c=True)[0]
             fitted = inverse @ (cross @ inverse)
             determined = 1 - np.einsum("ij,ij->i", inverse, inverse) / prior
             left = max(total - fitted @ cross - fitted**2 @ (1 / prior), 1e-11 * total)

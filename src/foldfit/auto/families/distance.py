@@ -11,13 +11,13 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
-from scipy.linalg import lapack
 
 from foldfit.auto.families.additive import AdditiveTerms
 from foldfit.bases import Terms
 from foldfit.bases.radial import RadialTerms
 from foldfit.blocks.rows import Floats, Indices, Mask, Rows
 from foldfit.blocks.threads import parallel_map, spans
+from foldfit.linear.cholesky import inverse_root
 
 _CODE_WIDTH = 8
 
@@ -38,7 +38,7 @@ class Features:
     """Numbers' warped values, then their effects, their flags, and each category's features."""
 
     terms: AdditiveTerms
-    effects: Floats  # the numbers' terms x numbers, scaled to give effects of unit spread
+    effects: Floats  # of the numbers' terms, scaled to give each column's effect unit spread
     tables: list[Floats]  # by level: its effect, then its code
     scales: Floats  # 0 leaves a feature out
 
@@ -46,11 +46,10 @@ class Features:
     def of(terms: AdditiveTerms, coefficients: Floats, x: Floats) -> tuple["Features", Floats]:
         """The features under an additive fit, and the spread of each column's effect."""
         count, numbers = terms.number_terms, len(terms.origins)
-        effects = np.zeros((count, numbers))
-        effects[np.arange(count), terms.owners[:count]] = coefficients[:count]
         sample = terms.of_numbers(terms.filling.numbers(x[:2000]))
-        spreads = (effects.T @ sample).std(axis=1).tolist()
-        effects /= np.maximum(spreads, 1e-300)
+        sizes = terms.by_number(sample, coefficients[:count]).std(axis=1)
+        effects = coefficients[:count] / np.maximum(sizes, 1e-300)[terms.owners[:count]]
+        spreads = sizes.tolist()
         tables = []
         for column, shares in enumerate(terms.filling.shares, numbers):
             effect = coefficients[terms.owners == column]
@@ -84,7 +83,7 @@ class Features:
     def place_block(self, x: Floats) -> Floats:
         filling, numbers = self.terms.filling, len(self.terms.origins)
         terms = self.terms.of_numbers(filling.numbers(x))
-        effects = np.clip(terms.T @ self.effects, -50, 50)
+        effects = np.clip(self.terms.by_number(terms, self.effects), -50, 50).T
         parts = [terms[:numbers].T, effects, filling.flags(x), *filling.lookup(x, self.tables)]
         used = self.scales > 0
         return np.ascontiguousarray(np.hstack(parts)[:, used] * self.scales[used])
@@ -148,7 +147,8 @@ def _likelihood_gradient(x: Floats, y: Floats, noises: Floats, shape: str) -> tu
     if shape == "laplace":
         slopes /= np.maximum(distances, 1e-4)
     np.fill_diagonal(covariance, 2 + noises)
-    root = lapack.dtrtri(lapack.dpotrf(covariance.T, overwrite_a=True)[0], overwrite_c=True)[0]
+    if (root := inverse_root(covariance)) is None:
+        return np.zeros(x.shape[1]), -1.0  # rounding outweighs the noise, which must grow
     pull = root @ root.T
     along = pull @ y
     pull -= np.outer(along, along * (len(y) / (y @ along + 1e-300)))

@@ -31,8 +31,8 @@ from foldfit.auto.families.members import (
 from foldfit.auto.families.validation import Validation
 from foldfit.blocks.rows import Floats, Mask, Rows
 from foldfit.blocks.threads import parallel_map
+from foldfit.linear.cholesky import solve_positive
 from foldfit.linear.formula import Formula
-from foldfit.linear.spectrum import solve_positive
 from foldfit.linear.summary import Summary, summarise
 from foldfit.local.kriging import MOST_NEIGHBOURS, Kriging
 from foldfit.local.points import Points
@@ -100,9 +100,9 @@ class _Base:
         centres, weights, fits = features.place_block(rows.x), rows.all_weights, []
         each = [RadialFeatures(features, centres, metric.noise * factor) for factor in factors]
         covariance, level = each[0].bumps.expand(centres), weights @ rows.y / weights.sum()
+        np.fill_diagonal(covariance, 1.0)
         for terms in each:
-            np.fill_diagonal(covariance, 1 + terms.noise / weights + 1e-8)
-            coefficients = solve_positive(covariance, rows.y - level)
+            coefficients = solve_positive(covariance, terms.noise / weights + 1e-8, rows.y - level)
             fits.append(LeastSquares(Formula(terms, np.zeros(len(rows)), level, coefficients)))
         return fits
 

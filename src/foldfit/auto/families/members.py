@@ -10,6 +10,7 @@ import numpy as np
 from foldfit.auto.dataset import Dataset
 from foldfit.blocks.rows import Floats, Rows
 from foldfit.blocks.threads import one_blas_thread, spans
+from foldfit.linear.cholesky import solve_positive
 from foldfit.linear.formula import Formula
 from foldfit.linear.spectrum import Equations
 from foldfit.linear.summary import Summary
@@ -47,12 +48,11 @@ class LeastSquares:
 
 def smooth_fit(summary: Summary, terms: Any) -> LeastSquares:
     """Solve for terms that carry their own penalty: per term, and as a matrix if `prior` is one."""
-    if (prior := getattr(terms, "prior", None)) is not None:
-        summary = replace(summary, matrix=summary.matrix + np.pad(prior(), ((0, 0), (0, 1))))
-    equations, alpha = Equations(summary, terms, intercept=True), np.ones(1)
-    while (spectrum := equations.spectrum(alpha, limit=1e14)) is None:
-        alpha *= 100  # only noiseless data ask for a penalty too faint to solve with
-    return LeastSquares(Formula.through_mean(equations, spectrum.coefficients(alpha)[0]))
+    equations = Equations(summary, terms, intercept=True)
+    gram, cross = np.hsplit(summary.matrix, [summary.terms])
+    gram = gram + terms.prior() if hasattr(terms, "prior") else gram
+    coefficients = solve_positive(gram, equations.penalty**2, cross)
+    return LeastSquares(Formula.through_mean(equations, coefficients * equations.varying[:, None]))
 
 
 @dataclass(frozen=True)
