@@ -57,6 +57,20 @@ def _there_and_back(
             out[np.uint32(places[at])] += along * values[at]
 
 
+@kernel
+def _add_moments(starts: Any, places: Any, values: Floats, weights: Floats, out: Floats) -> None:
+    for row in range(len(weights)):
+        for at in range(np.uint64(starts[row]), np.uint64(starts[row + 1])):
+            out[np.uint32(places[at]), 0] += weights[row] * values[at]
+            out[np.uint32(places[at]), 1] += weights[row] * values[at] ** 2
+
+
+def _moments(a: Any, weights: Floats) -> Floats:
+    """Each column's weighted sum, and sum of squares."""
+    _add_moments(a.indptr, a.indices, a.data, weights, sums := np.zeros((a.shape[1], 2)))
+    return sums.T
+
+
 def _normal_product(a: Any, weights: Floats) -> Callable[[Floats, Floats], Floats]:
     """`_there_and_back` on all threads, for each column of vectors and its shift."""
     # Rows of equal length in a run let the processor foresee where each one ends.
@@ -96,19 +110,23 @@ def fit_sparse(rows: Rows, alpha: float, *, intercept: bool) -> LinearFit:
 
     check_finite(rows.x, "X")
     x, weights = csr_array(rows.x, dtype=np.float64), rows.all_weights
-    share = weights / weights.sum() * intercept
-    mean, squares = share @ x, weights @ (squared := x.power(2))
+    if not rows.x.has_canonical_format:  # a cell may be stored in several parts
+        (x := x.copy()).sum_duplicates()
+    share, (sums, squares) = weights / weights.sum() * intercept, _moments(x, weights)
     # Centring is implicit, which cancels digits in a column far from zero. Such a column is
     # mostly full anyway, so it is shifted outright.
-    origin = np.where(2 * weights.sum() * mean**2 > squares, mean, 0.0)
+    mean = sums / weights.sum() * intercept
+    origin = np.where(sums * mean > 0.99 * squares, mean, 0.0)
     if origin.any():
         x = x - csr_array(np.ones((len(rows), 1))) @ csr_array(origin[None])
-        mean, squares = share @ x, weights @ (squared := x.power(2))
-    squares -= weights.sum() * mean**2
+        sums, squares = _moments(x, weights)
+        mean = sums / weights.sum()
+    squares = squares - sums * mean
     y = rows.y - share @ rows.y
 
     if len(rows) < x.shape[1] and squares.max() < alpha * UNREFINED_CONDITION:
-        product, softness = _normal_product(x.T.tocsr(), np.ones(x.shape[1])), alpha / weights
+        turned, ones, softness = x.T.tocsr(), np.ones(x.shape[1]), alpha / weights
+        product = _normal_product(turned, ones)
 
         def balanced(duals: Floats) -> Floats:
             return np.asarray(duals - np.outer(share, duals.sum(axis=0)))
@@ -117,7 +135,7 @@ def fit_sparse(rows: Rows, alpha: float, *, intercept: bool) -> LinearFit:
             found = product(balanced(duals), np.zeros(y.shape[1]))
             return np.asarray(found - share @ found + softness[:, None] * duals)
 
-        coefficients = x.T @ balanced(_solve(by_rows, y, squared.sum(axis=1) + softness))
+        coefficients = x.T @ balanced(_solve(by_rows, y, _moments(turned, ones)[1] + softness))
     else:
         product, diagonal = _normal_product(x, weights), squares + alpha
         diagonal[diagonal <= weights.sum() * (1e-15 * origin) ** 2] = np.inf

@@ -158,17 +158,29 @@ def _centred(rows: Rows, terms: Terms) -> tuple[Floats, Floats, Floats]:
     return origin, offset, values
 
 
+def _as_own_factor(rows: Rows, terms: Terms) -> Summary:
+    origin, offset, values = _centred(rows, terms)
+    if rows.weights is not None:
+        values *= np.sqrt(rows.weights)[:, None]
+    weight, leftover = rows.all_weights.sum(), np.zeros(rows.y.shape[1])
+    return Summary(len(rows), weight, terms.count, origin, offset, values, leftover, True)
+
+
 def _factor_of(rows: Rows, terms: Terms, part: slice | Indices) -> Summary:
     def one(piece: slice | Indices) -> Summary:
-        block = rows.take(piece)
-        origin, offset, values = _centred(block, terms)
-        weights = block.all_weights
-        if block.weights is not None:
-            values *= np.sqrt(weights)[:, None]
-        factor = _compact(values, terms.count)
-        return Summary(len(block), weights.sum(), terms.count, origin, offset, *factor, True)
+        whole = _as_own_factor(rows.take(piece), terms)
+        matrix, leftover = _compact(whole.matrix, terms.count)
+        return replace(whole, matrix=matrix, leftover=leftover)
 
     return merge_all(map(one, blocks(part, max(2**16 // (terms.count + 1), 8 * terms.count))))
+
+
+def _products_at_once(rows: Rows, terms: Terms, part: slice | Indices) -> Summary:
+    """For few rows of very many terms, where each thread's own sums would outweigh its rows."""
+    whole = _as_own_factor(rows.take(part), terms)
+    values, count = whole.matrix, terms.count
+    matrix = (values.T @ values)[:count] if rows.y.shape[1] < count else whole.products
+    return replace(whole, matrix=matrix, leftover=whole.squares[count:], factored=False)
 
 
 def _mostly_zero(rows: Rows, terms: Terms) -> bool:
@@ -219,6 +231,8 @@ def summarise(
         shares = 1  # the rows are their own factor
     shares = min(shares, thread_count() * (4 if terms.count < 200 and index is None else 1))
     summary_of = _factor_of if factored else _products_of
+    if not factored and max(count / 3, 800) < terms.count:
+        summary_of, shares = _products_at_once, 1
     parts = blocks(slice(0, count) if index is None else index, -(-count // shares))
     with np.errstate(invalid="ignore", over="ignore"):
         summary = merge_all(parallel_map(lambda part: summary_of(rows, terms, part), parts))

@@ -27,7 +27,7 @@ from foldfit.local.tree import Places, Reals, build_tree, new_trail, spatial_ord
 
 TIE = 1e-10  # distances that differ by less than this share of themselves are equal
 _PAIR = 2 * DOUBLES
-_PRODUCT_BATCH = 96
+_PRODUCT_BATCH, _TRIAL_K = 96, 4
 
 
 class Neighbours(NamedTuple):
@@ -42,6 +42,13 @@ class Neighbours(NamedTuple):
         """For every entry of every list: the list's number, and its place in the arrays."""
         lengths = self.bounds[:, 1] - self.bounds[:, 0]
         return np.repeat(np.arange(len(lengths)), lengths), ranges(self.bounds[:, 0], lengths)
+
+
+class _Metric(NamedTuple):
+    factors: Floats
+    unit: float
+    manhattan: bool
+    floor: float
 
 
 def ranges(starts: Indices, lengths: Indices) -> Indices:
@@ -63,16 +70,14 @@ def _decide(
     x: Floats,
     order: Places,
     queries: Floats,
-    factors: Floats,
-    unit: float,
-    manhattan: bool,
-    floor: float,
+    metric: _Metric,
     k: int,
     lists: Neighbours,
     exact: Floats,
     spare: Places,
 ) -> None:
     """Turn shortlists of places into sorted lists of points, in place."""
+    factors, unit, manhattan, floor = metric
     bounds, points, distances = lists.bounds, lists.points, lists.distances
     whole = x.shape[1] // _PAIR * _PAIR
     for number in range(len(bounds)):
@@ -185,11 +190,38 @@ class Index:
         """Returns whether `dtype` can tell the points apart."""
         points = self._frame(self.x, dtype)
         self._tree = build_tree(points, spatial_order(points))
-        self._trial = points[:: len(points) // 24 + 1].copy()
+        step = len(points) // int(np.clip(2**26 // points.size, 6, 24)) + 1
+        self._trial, self._shares = points[::step].copy(), {}
         if len(points) < 16 * WIDE:
             return True
-        lists, _ = self._walk(self._trial, np.arange(len(self._trial)), 4, 32 * len(self._trial))
-        return len(lists.queries) == len(self._trial)
+        trial = np.arange(len(self._trial))
+        lists, self._shares[_TRIAL_K] = self._try(_TRIAL_K, 32 * len(trial))
+        if len(lists.queries) == len(trial):
+            return True
+        # Long shortlists are no fault of the precision if they are real ties.
+        lists, _ = self._try(_TRIAL_K, 2**13)
+        listed = np.diff(lists.bounds).sum()
+        self._settle(frozen(self.x[::step].copy()), _TRIAL_K, lists)
+        return bool(2 * np.diff(lists.bounds).sum() > listed)
+
+    def _try(self, k: int, room: int) -> tuple[Neighbours, float]:
+        """The trial's shortlists, and the share of the leaves that a query had to read."""
+        lists, visited = self._walk(self._trial, np.arange(len(self._trial)), k, room)
+        return lists, visited / (max(len(lists.queries), 1) * len(self._tree.leaves))
+
+    def _settle(self, queries: Floats, k: int, lists: Neighbours) -> None:
+        room = len(lists.points) + _PAIR
+        metric = _Metric(self._factors, self._unit, self.manhattan, self.floor)
+        _decide(
+            self.x,
+            self._tree.order,
+            queries,
+            metric,
+            k,
+            lists,
+            np.empty(room),
+            np.empty(room, np.int32),
+        )
 
     def _walk(self, frame: Reals, queries: Indices, k: int, room: int) -> tuple[Neighbours, int]:
         room += 4 * WIDE
@@ -240,13 +272,14 @@ class Index:
         # Below some 50 million products, even compiling the second kernel would cost more.
         if self.manhattan or leaves.shape[1] < 8 or queries < 6 or queries * leaves.size < 5e7:
             return False
-        if k not in self._shares:
-            trial = np.arange(len(self._trial))[:: 1 + 100 * len(self._trial) // queries]
-            lists, visited = self._walk(self._trial[trial], trial, k, 4 * len(trial) * (k + WIDE))
-            self._shares[k] = visited / (max(len(lists.queries), 1) * len(leaves))
-        if self._shares[k] > 0.2 and self._norms is None:
+        # More neighbours never take fewer leaves.
+        pays = any(share > 0.2 for tried, share in list(self._shares.items()) if tried <= k)
+        if not pays and k not in self._shares:
+            self._shares[k] = self._try(k, 4 * len(self._trial) * (k + WIDE))[1]
+            pays = self._shares[k] > 0.2
+        if pays and self._norms is None:
             self._norms = np.einsum("lcw,lcw->lw", leaves, leaves)
-        return self._shares[k] > 0.2
+        return pays
 
     def search(self, queries: Floats, k: int, consume: Callable[[Neighbours], None]) -> None:
         """Hand `consume` the lists of a batch of queries at a time, from several threads."""
@@ -260,20 +293,7 @@ class Index:
 
         def decide(lists: Neighbours) -> None:
             if len(lists.queries):
-                room = len(lists.points) + _PAIR
-                _decide(
-                    self.x,
-                    self._tree.order,
-                    queries,
-                    self._factors,
-                    self._unit,
-                    self.manhattan,
-                    self.floor,
-                    k,
-                    lists,
-                    np.empty(room),
-                    np.empty(room, np.int32),
-                )
+                self._settle(queries, k, lists)
                 consume(lists)
 
         def search_batch(span: slice) -> None:

@@ -20,7 +20,7 @@ from foldfit.auto.options import Options
 from foldfit.bases import Polynomial, RadialBasis, Spline
 from foldfit.bases.polynomial import term_count
 from foldfit.blocks.paths import Path
-from foldfit.blocks.rows import Floats, Rows
+from foldfit.blocks.rows import Floats, Rows, Split
 from foldfit.errors import InputError
 from foldfit.linear.direct import fit_direct
 from foldfit.linear.fit import LinearFit
@@ -164,7 +164,14 @@ def _local_settings(name: str, validation: Validation, options: Options) -> list
     widths = np.geomspace(
         0.3 * fewest ** (-1 / columns), 3 * columns**0.5, 24 if columns < 3 else 12
     )
-    return [{"width": float(f"{width:.3g}")} for width in widths]
+    settings = [{"width": float(f"{width:.3g}")} for width in widths]
+    if len(validation.y) * fewest < 2e8:
+        return settings
+    # A wide kernel is slow on many rows, so a few test rows first rule out the hopeless widths.
+    grid, pilot = local_grid(name, validation.data, settings), splits[len(splits) - 1]
+    errors = grid.path.squared_errors(grid.rows, [Split(pilot.train, pilot.test[:600])]).ravel()
+    hopeful = np.flatnonzero(errors <= 1.1 * errors.min())
+    return settings[max(hopeful[0] - 1, 0) : hopeful[-1] + 2]
 
 
 def _swings(grid: Grid, data: Dataset) -> Floats:
