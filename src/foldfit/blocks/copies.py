@@ -14,19 +14,28 @@ Hashes = NDArray[np.uint64]
 _GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 
 
-def mix(bits: Any) -> Any:
-    """Scramble unsigned 64-bit integers one to one, with SplitMix64's constants."""
+@helper
+def _mix(bits: Any) -> Any:
     bits = (bits ^ (bits >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
     bits = (bits ^ (bits >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
     return bits ^ (bits >> np.uint64(31))
 
 
-_mix = helper(mix)
+@kernel
+def _mix_each(hashes: Hashes) -> None:
+    for row in range(len(hashes)):
+        hashes[row] = _mix(hashes[row])
+
+
+def mix(hashes: Hashes) -> Hashes:
+    """Scramble unsigned 64-bit integers in place and one to one, with SplitMix64's constants."""
+    _mix_each(hashes)
+    return hashes
 
 
 def salts(count: int, seed: int = 0) -> Hashes:
     start = mix(np.array([seed % 2**64], np.uint64))
-    return np.asarray(mix(start + np.arange(1, count + 1, dtype=np.uint64) * _GOLDEN))
+    return mix(start + np.arange(1, count + 1, dtype=np.uint64) * _GOLDEN)
 
 
 @helper

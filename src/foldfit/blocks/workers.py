@@ -3,13 +3,16 @@
 import os
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from contextvars import copy_context
 from dataclasses import dataclass
+from itertools import islice, starmap
 from pathlib import Path
 from typing import Any, TypeVar
 
 from foldfit.blocks import progress
-from foldfit.blocks.threads import limit_threads, one_blas_thread, parallel_map, thread_count
+from foldfit.blocks.threads import limit_threads, one_blas_thread, thread_count
 from foldfit.errors import InputError
 
 Result = TypeVar("Result")
@@ -26,11 +29,8 @@ class Piece:
     argument: Any = None  # a Dask partition, which `read` takes once it is computed
 
     def load(self) -> Any:
-        return (
-            self.read()
-            if self.argument is None
-            else self.read(self.argument.compute(scheduler="sync"))
-        )
+        computed = [] if self.argument is None else [self.argument.compute(scheduler="sync")]
+        return self.read(*computed)
 
 
 def available_memory() -> int:
@@ -70,12 +70,19 @@ class Budget:
         return self.spare // 200
 
 
-def _on_worker(
-    work: Callable[[int, Any], Result], number: int, read: Any, *argument: Any
-) -> Result:
-    # Dask runs one task on each of a worker's threads, so a task starts none of its own.
+def _alone(work: Callable[[int, Any], Result], number: int, read: Any, *argument: Any) -> Result:
+    # There is a task for each thread already, so a task starts none of its own.
     with limit_threads(1), one_blas_thread():
         return work(number, read(*argument))
+
+
+def _in_order(futures: Iterator[Any], ahead: int) -> Iterator[Any]:
+    """The results of tasks that start as `futures` is read, with at most `ahead` under way."""
+    waiting = deque(islice(futures, ahead))
+    while waiting:
+        result = waiting.popleft().result()
+        waiting.extend(islice(futures, 1))
+        yield result
 
 
 class Workers:
@@ -103,10 +110,20 @@ class Workers:
     def _on_threads(
         self, work: Callable[[int, Any], Result], pieces: Sequence[Piece]
     ) -> Iterator[Result]:
-        step = 4 * thread_count()
-        for first in range(0, len(pieces), step):
-            numbers = range(first, min(first + step, len(pieces)))
-            yield from parallel_map(lambda number: work(number, pieces[number].load()), numbers)
+        threads = thread_count()
+        if threads == 1 or len(pieces) < threads:
+            yield from (work(number, piece.load()) for number, piece in enumerate(pieces))
+            return
+        # One more than the cores, since a task often only waits for the reader's own threads.
+        pool = ThreadPoolExecutor(threads + 1, "foldfit-pieces")
+        tasks = (
+            pool.submit(copy_context().run, _alone, work, number, piece.load)
+            for number, piece in enumerate(pieces)
+        )
+        try:
+            yield from _in_order(tasks, 3 * threads)
+        finally:
+            pool.shutdown(cancel_futures=True)
 
     def _on_cluster(
         self, work: Callable[[int, Any], Result], pieces: Sequence[Piece]
@@ -115,19 +132,15 @@ class Workers:
 
         ahead = 3 * max(sum(self.client.nthreads().values()), 1)
         shared = dask.delayed(work, traverse=False, name=f"foldfit-{os.urandom(8).hex()}")
-        waiting: deque[Any] = deque()
-        for number, piece in enumerate(pieces):
+
+        def start(number: int, piece: Piece) -> Any:
             read = dask.delayed(piece.read, traverse=False)
             arguments = [] if piece.argument is None else [piece.argument]
-            waiting.append(
-                self.client.compute(
-                    dask.delayed(_on_worker)(shared, number, read, *arguments), retries=0
-                )
+            return self.client.compute(
+                dask.delayed(_alone)(shared, number, read, *arguments), retries=0
             )
-            if len(waiting) >= ahead:
-                yield waiting.popleft().result()
-        while waiting:
-            yield waiting.popleft().result()
+
+        yield from _in_order(starmap(start, enumerate(pieces)), ahead)
 
 
 @contextmanager

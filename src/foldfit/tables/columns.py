@@ -94,7 +94,7 @@ class _Column:
         elif cells.dtype.is_integer() and kind == "category" and not self.table.reading.missing:
             typed = cells
         elif kind != "date" and (cells.dtype.is_numeric() or cells.dtype == pl.Null):
-            typed = cells.cast(pl.Float64)
+            typed = cells if cells.dtype == pl.Float64 else cells.cast(pl.Float64)
         else:
             typed = self._from_text(spell_numbers(cells))
         if typed.dtype == pl.Float64:
@@ -109,7 +109,7 @@ class _Column:
         if missing := self.table.reading.missing:
             codes = _any_number(pl.Series(missing, dtype=pl.String).str.strip_chars()).drop_nulls()
             values = values.set(values.is_in(codes.to_list()).fill_null(False), None)
-        array = values.drop_nulls().to_numpy()
+        array = (values.drop_nulls() if values.null_count() else values).to_numpy()
         with np.errstate(over="ignore", invalid="ignore"):
             if SMALLEST_RANGE**2 < array @ array < LARGEST_VALUE**2:
                 return values
