@@ -94,7 +94,7 @@ def prepare(
 
 
 def _missing_codes(typed: pl.DataFrame, table: Table) -> Codes:
-    codes = {} if table.reading.missing else find_codes(typed)
+    codes = {} if table.reading.missing else find_codes(typed, table.extremes)
     table.remarks.codes = count_codes(typed, codes)
     return codes
 

@@ -8,8 +8,6 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from foldfit.blocks.threads import parallel_map
-
 Codes = dict[str, list[float]]  # by column
 _CODE = re.compile(r"-?9{2,}(\.9+)?|-[1-9]0{2,}|-([78])\2{2,}")
 
@@ -18,11 +16,12 @@ def looks_like_code(value: float) -> bool:
     return bool(_CODE.fullmatch(f"{value:.12g}"))
 
 
-def _plain_code(cells: pl.Series) -> float | None:
+def _plain_code(cells: pl.Series, ends: Any) -> float | None:
     """A repeated code such as -999 that lies far outside the other values, if there is one."""
     if cells.count() < 8:
         return None
-    ends: Any = cells.to_frame("cell").select(low=pl.min("cell"), high=pl.max("cell")).row(0)
+    if ends is None or not np.isfinite(ends).all():
+        ends = cells.min(), cells.max()
     for code in filter(looks_like_code, ends):
         values = cells.to_numpy()
         others = values[(values != code) & ~np.isnan(values)]
@@ -34,11 +33,15 @@ def _plain_code(cells: pl.Series) -> float | None:
     return None
 
 
-def find_codes(columns: Iterable[pl.Series]) -> Codes:
-    """A code that is plain in one column is missing wherever it lies outside the other values."""
+def find_codes(columns: Iterable[pl.Series], extremes: dict[str, Any]) -> Codes:
+    """A code that is plain in one column is missing wherever it lies outside the other values.
+
+    `extremes` spares looking for those of the columns that it has.
+    """
     numbers = [cells for cells in columns if cells.dtype == pl.Float64]
     codes: Codes = {}
-    for code in sorted({code for code in parallel_map(_plain_code, numbers) if code is not None}):
+    plain = (_plain_code(cells, extremes.get(cells.name)) for cells in numbers)
+    for code in sorted(filter(None, set(plain))):
         for cells in numbers:
             values = cells.to_numpy()
             others = values[(values != code) & ~np.isnan(values)]

@@ -1,7 +1,9 @@
 """A column's cells as numbers, dates or levels."""
 
-from collections.abc import Callable
+import re
 from dataclasses import dataclass
+from functools import cache
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -9,12 +11,12 @@ import polars as pl
 from foldfit.blocks.rows import LARGEST_VALUE, SMALLEST_RANGE
 from foldfit.errors import InputError, listing
 from foldfit.tables import dates, numbers
-from foldfit.tables.levels import spell_numbers
+from foldfit.tables.header import is_figure, is_word
+from foldfit.tables.levels import Convert, by_distinct, spell_numbers
 from foldfit.tables.options import LONGEST_CELL, MARKERS, NUMBER_MARKERS
 from foldfit.tables.remarks import Strays
 from foldfit.tables.table import Table
 
-Convert = Callable[[pl.Series], pl.Series]
 _MOSTLY = 0.8
 _HOUR = 3.6e9  # microseconds
 
@@ -34,15 +36,13 @@ def typed_column(table: Table, name: str, kind: str | None = None) -> pl.Series:
     return _Column(table, name, kind or ("category" if labels else None)).typed().alias(name)
 
 
-def _distinct(cells: pl.Series, convert: Convert) -> pl.Series:
-    """`convert(cells)`, working on each different cell once if they repeat."""
-    if len(cells) < 5000 or cells.head(5000).n_unique() > 4500:
-        return convert(cells)
-    different = cells.to_frame().lazy().unique().collect(engine="streaming")[:, 0].drop_nulls()
-    converted = convert(different)
-    if converted.equals(different, check_dtypes=True):
-        return cells
-    return cells.replace_strict(different, converted, default=None, return_dtype=converted.dtype)
+@cache
+def _blanking(given: tuple[str, ...], among_numbers: bool) -> pl.Expr:
+    cell = pl.col("cell").str.strip_chars()
+    blank = cell.str.to_lowercase().is_in([*MARKERS, *(marker.strip().lower() for marker in given)])
+    return pl.when(~(blank | cell.str.contains(NUMBER_MARKERS) if among_numbers else blank)).then(
+        cell
+    )
 
 
 def _any_number(cells: pl.Series) -> pl.Series:
@@ -109,10 +109,10 @@ class _Column:
         if missing := self.table.reading.missing:
             codes = _any_number(pl.Series(missing, dtype=pl.String).str.strip_chars()).drop_nulls()
             values = values.set(values.is_in(codes.to_list()).fill_null(False), None)
-        array = (values.drop_nulls() if values.null_count() else values).to_numpy()
-        with np.errstate(over="ignore", invalid="ignore"):
-            if SMALLEST_RANGE**2 < array @ array < LARGEST_VALUE**2:
-                return values
+        ends: Any = self.table.extremes.get(self.name) or (values.min(), values.nan_max())
+        if ends[0] is None or SMALLEST_RANGE < np.abs(np.array(ends, float)).max() < LARGEST_VALUE:
+            return values
+        array = values.to_numpy()
         if count := int(values.is_infinite().sum()):
             self.table.remarks.infinite[self.name] = count
         largest = np.abs(array[np.isfinite(array)]).max(initial=0)
@@ -123,23 +123,48 @@ class _Column:
             )
         return values.set(~values.is_finite().fill_null(True), None)
 
-    def _levels(self, cells: pl.Series) -> pl.Series:
-        """Stripped, and with null for the markers that are missing in any column."""
-        cells = cells.str.strip_chars()
-        given = [marker.strip().lower() for marker in self.table.reading.missing]
-        return cells.set(cells.str.to_lowercase().is_in([*MARKERS, *given]).fill_null(False), None)
-
-    def _figures(self, cells: pl.Series) -> pl.Series:
-        cells = self._levels(cells)
-        return cells.set(cells.str.contains(NUMBER_MARKERS).fill_null(False), None)
-
-    def _from_text(self, cells: pl.Series) -> pl.Series:
+    def _blanked(self, cells: pl.Series, *, among_numbers: bool = False) -> pl.Series:
+        """Stripped, and with null for the markers of a missing cell."""
         if (longest := cells.str.len_bytes().max()) and int(str(longest)) > LONGEST_CELL:
             raise self._fault(
                 f"has a cell of over {LONGEST_CELL:,} characters. Leave it out with --drop."
             )
-        glimpse = self._figures(cells.drop_nulls().gather_every(len(cells) // 2000 + 1))
-        glimpse, kind = glimpse.drop_nulls(), self.kind
+        blanking = _blanking(self.table.reading.missing, among_numbers)
+        return cells.to_frame("cell").select(blanking).to_series()
+
+    def _figures(self, cells: pl.Series) -> pl.Series:
+        return self._blanked(cells, among_numbers=True)
+
+    def _plain_numbers(self, cells: pl.Series) -> pl.Series | None:
+        """At one stroke, if every cell is blank or a bare number with the table's decimal mark."""
+        table = self.table
+        marks = table.reading.decimal or ("." if table.separator == "," else table.decimal_marks)
+        if len(marks) != 1:
+            return None
+        values = numbers.parse_plain(cells, min(marks))
+        if values.null_count() > cells.null_count():
+            rest = cells.filter(values.is_null())
+            if not values.count() or by_distinct(rest, self._figures).count():
+                return None
+        if not (values.abs() < 1e15).all():
+            return None  # these may be labels, which a float would round
+        if "," in marks and (count := int(cells.str.contains(",", literal=True).sum())):
+            table.remarks.respelled[self.name], table.settled["decimal"] = count, ","
+        return values
+
+    def _from_text(self, cells: pl.Series) -> pl.Series:
+        glimpse, kind = cells[:: len(cells) // 2000 + 1].drop_nulls(), self.kind
+        glimpse = (
+            glimpse if len(glimpse) > 20 or not cells.null_count() else cells.drop_nulls()[:2000]
+        )
+        seen = set(glimpse.to_list())
+        wordy = not re.search(r"\d", "".join(seen)) and any(is_word(cell.strip()) for cell in seen)
+        if wordy and kind in (None, "category") and not self.table.reading.missing:
+            return by_distinct(cells, self._blanked)
+        figures = len(glimpse) and is_figure(glimpse[len(glimpse) // 2])
+        if figures and kind != "date" and (plain := self._plain_numbers(cells)) is not None:
+            return plain
+        glimpse = self._figures(glimpse).drop_nulls()
         # Each reading: the kinds that it serves, a lenient trial, and the reading itself.
         readings: list[tuple[tuple[str | None, ...], Convert, Convert]] = [
             ((None, "number", "category"), _any_number, self._numbers),
@@ -152,18 +177,18 @@ class _Column:
                 likely = kind in kinds and 2 * trial(glimpse).count() >= len(glimpse)
                 if likely and (typed := self._attempt(cells, convert)) is not None:
                     return typed
-        return _distinct(cells, self._levels)
+        return by_distinct(cells, self._blanked)
 
     def _attempt(self, cells: pl.Series, convert: Convert) -> pl.Series | None:
         """The column under one reading, unless too many of its cells resist it."""
-        present, kind = _distinct(cells, self._figures), self.kind
-        typed = _distinct(present, convert)
+        present, kind = by_distinct(cells, self._figures), self.kind
+        typed = by_distinct(present, convert)
         resists = typed.is_null() & present.is_not_null()
         strays = present.filter(resists)
         long_codes = kind != "number" and present.str.contains(r"^\d{16,}$").any()
         if long_codes or (kind == "category" and (len(strays) or not typed.count())):
             return None
-        if kind is None and not typed.count() and self._levels(cells).count():
+        if kind is None and not typed.count() and self._blanked(cells).count():
             return None
         if len(strays):
             numeric = typed.dtype == pl.Float64
@@ -182,11 +207,6 @@ class _Column:
 
     def _numbers(self, cells: pl.Series) -> pl.Series:
         table, given = self.table, self.table.reading.decimal
-        plain = cells.cast(pl.Float64, strict=False)
-        if plain.count() == cells.count() and (
-            given == "." or (table.separator == "," and not given)
-        ):
-            return plain
         cells = numbers.bare(cells)
         by_point, by_comma = numbers.parse(cells, "."), numbers.parse(cells, ",")
         if by_point.equals(by_comma):
@@ -206,7 +226,7 @@ class _Column:
 
     def _dates(self, cells: pl.Series) -> pl.Series:
         found = dates.parse_dates(cells, self.table.reading.dates or "dmy")
-        if not self.table.reading.dates:
+        if not self.table.reading.dates and dates.may_swap(cells):
             found = self._in_proven_order(cells, found, dates.parse_dates(cells, "mdy"))
         if dates.straddle_centuries(cells, found):
             raise self._fault(

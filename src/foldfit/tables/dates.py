@@ -2,6 +2,8 @@
 
 import polars as pl
 
+from foldfit.tables.levels import by_distinct
+
 _CLOCK = (
     r"(?<hour>\d{1,4})(?::|\.(?<dotted>\d\d)\.)(?<minute>\d\d)(?::(?<second>\d\d(?:[.,]\d+)?))?"
     r"\s*(?<half>[ap])?\.?m?\.?\s*(?:z|utc|gmt)?\s*(?:(?<sign>[-+])(?<zone>\d\d):?(?<part>\d\d)?)?$"
@@ -13,6 +15,7 @@ _FORMATS = {
     r"^\d\d? [a-z]+ \d{4}$": "%d %b %Y",
     r"^[a-z]+ \d\d? \d{4}$": "%b %d %Y",
 }
+_BEFORE_CLOCK = r"(?:t|\s+(?:at\s+)?)"
 _BEFORE_YEAR = r"^((?:\d\d?|[a-z]+) (?:\d\d?|[a-z]+) )"
 _ORDERS = {"dmy": "%d %m", "mdy": "%m %d"}
 _MONTHS = r"\b(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
@@ -39,13 +42,11 @@ def parse_hours(cells: pl.Series) -> pl.Series:
     return cells.to_frame("cell").select(_seconds(pl.col("cell").str.to_lowercase()) / 3600)[:, 0]
 
 
-def parse_dates(cells: pl.Series, order: str) -> pl.Series:
-    """Date-times, with null for whatever is not one. `order` settles 01/02/2024."""
-    cell = pl.col("cell").str.to_lowercase().str.replace(_WEEKDAY, "")
-    timed = r"^(?<day>.*?\d),?(?:(?:t|\s+(?:at\s+)?)(?<clock>\d\d?(?::|\.\d\d\.)\d\d.*))?$"
-    split = cells.to_frame("cell").select(cell.str.extract_groups(timed).struct.unnest())
+def _days(cells: pl.Series, order: str) -> pl.Series:
     day = (
         pl.col("day")
+        .str.replace(_WEEKDAY, "")
+        .str.strip_chars_end(",")
         .str.replace(r"(\d)(st|nd|rd|th)\b", "$1")
         .str.replace(r"^(\d{4})(\d\d)(\d\d)$", "$1 $2 $3")
         .str.replace(r"^(\d{4})[-/](\d\d)$", "$1 $2 01")
@@ -64,11 +65,36 @@ def parse_dates(cells: pl.Series, order: str) -> pl.Series:
         pl.when(pl.col("day").str.contains(shape)).then("day").str.to_date(spelling, strict=False)
         for shape, spelling in formats.items()
     )
-    seconds = pl.when(pl.col("clock").is_null()).then(0.0).otherwise(_seconds(pl.col("clock")))
-    moment = date.cast(pl.Datetime("us")) + pl.duration(
-        microseconds=(seconds.cast(pl.Float64) * 1e6).round().cast(pl.Int64)
+    return cells.to_frame("day").select(day).select(date.cast(pl.Datetime("us")))[:, 0]
+
+
+def _since_midnight(clocks: pl.Series) -> pl.Series:
+    clock = pl.col("clock").str.replace("^" + _BEFORE_CLOCK, "")
+    seconds = pl.when(clock == "").then(0.0).otherwise(_seconds(clock))
+    microseconds = (seconds.cast(pl.Float64) * 1e6).round().cast(pl.Int64)
+    return clocks.to_frame("clock").select(pl.duration(microseconds=microseconds))[:, 0]
+
+
+def parse_dates(cells: pl.Series, order: str) -> pl.Series:
+    """Date-times, with null for whatever is not one. `order` settles 01/02/2024.
+
+    Days and times of day each recur far more than their pairs do, so they are parsed apart.
+    """
+    cell = pl.col("cell")
+    # `find` counts bytes, so the wide spaces go first.
+    cut = cell.str.find(_BEFORE_CLOCK + r"\d\d?(?::|\.\d\d\.)\d\d").fill_null(cell.str.len_bytes())
+    lowered = cells.to_frame("cell").select(
+        cell.str.to_lowercase().str.replace_all(r"[\u00a0\u202f]", " ")
     )
-    return split.with_columns(day).select(moment)[:, 0]
+    days, clocks = lowered.with_columns(cut=cut).select(
+        day=cell.str.head("cut"), clock=cell.str.slice("cut")
+    )
+    return by_distinct(days, lambda some: _days(some, order)) + by_distinct(clocks, _since_midnight)
+
+
+def may_swap(cells: pl.Series) -> bool:
+    """Whether some cell has two short numbers that could be a day and a month."""
+    return bool(cells.str.contains(r"^\D*\d\d?[-/.,\s]+\d\d?[-/.,\s]").any())
 
 
 def straddle_centuries(cells: pl.Series, parsed: pl.Series) -> bool:

@@ -1,4 +1,4 @@
-"""When two cells name the same level of a category."""
+"""When two cells name the same level of a category, and work that is done once for each."""
 
 from collections.abc import Callable
 
@@ -7,6 +7,7 @@ import polars as pl
 
 from foldfit.blocks.rows import Floats
 
+Convert = Callable[[pl.Series], pl.Series]
 BLANK_LEVEL = "(missing)"
 
 
@@ -24,7 +25,19 @@ def level_keys(cells: pl.Series) -> pl.Series:
     return keys.str.strip_chars().str.replace(r"^0*(\d+)(\.0+)?$", "$1")
 
 
-def by_level(cells: pl.Series, convert: Callable[[pl.Series], pl.Series]) -> Floats:
+def by_distinct(cells: pl.Series, convert: Convert) -> pl.Series:
+    """`convert(cells)`, working on each different cell once if they repeat."""
+    # Of 5,000 cells drawn from a tenth of a million values, some 120 would repeat.
+    if len(cells) < 5000 or cells.head(5000).n_unique() > (4500 if len(cells) < 200_000 else 4920):
+        return convert(cells)
+    different = cells.to_frame().lazy().unique().collect(engine="streaming")[:, 0].drop_nulls()
+    converted = convert(different)
+    if converted.equals(different, check_dtypes=True):
+        return cells
+    return cells.replace_strict(different, converted, default=None, return_dtype=converted.dtype)
+
+
+def by_level(cells: pl.Series, convert: Convert) -> Floats:
     """A number for each cell, from `convert`, which sees the keys of the different cells."""
     if not len(cells):
         return np.empty(0)

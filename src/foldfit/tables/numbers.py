@@ -39,6 +39,15 @@ def decimal_marks(cells: pl.Series) -> set[str]:
     return {mark for mark, only in ((".", point & ~comma), (",", comma & ~point)) if only.any()}
 
 
+def parse_plain(cells: pl.Series, mark: str) -> pl.Series:
+    """Quickly, and with null for any cell that has more than digits and this decimal mark."""
+    cell = pl.col("cell")
+    if mark == ",":
+        pointless = pl.when(~cell.str.contains(".", literal=True))
+        cell = pointless.then(cell.str.replace(",", ".", literal=True))
+    return cells.to_frame("cell").select(cell.cast(pl.Float64, strict=False)).to_series()
+
+
 def parse(cells: pl.Series, mark: str) -> pl.Series:
     """Floats from `bare` cells, with null for whatever is not a number."""
     plain = cells.str.replace_all("," if mark == "." else ".", "", literal=True)

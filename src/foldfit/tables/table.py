@@ -7,8 +7,10 @@ import re
 import unicodedata
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import Any
 
 import polars as pl
+import polars.selectors
 
 from foldfit.errors import InputError, suggestion
 from foldfit.tables import numbers
@@ -71,10 +73,20 @@ class Table:
         return ""
 
     @cached_property
+    def extremes(self) -> dict[str, tuple[Any, Any]]:
+        """Of each column that came as numbers, found for all at once. A NaN is the greatest."""
+        numbers = self.cells.select(polars.selectors.float() | polars.selectors.integer())
+        if numbers.is_empty():
+            return {}
+        ends = numbers.select(pl.all().min(), pl.all().nan_max().name.prefix("\0")).row(0)
+        return {name: ends[n :: numbers.width] for n, name in enumerate(numbers.columns)}
+
+    @cached_property
     def decimal_marks(self) -> set[str]:
         """Those that the columns prove, in their first rows."""
         marks: set[str] = set()
-        for column in self.cells.head(2000):
+        head = self.cells.head(2000)
+        for column in head[:, :: head.width // 40 + 1]:
             if column.dtype == pl.String:
                 cells = numbers.bare(column.str.strip_chars()).drop_nulls()
                 if 2 * cells.str.contains(r"^[-+\d.,]+$").sum() > len(cells):

@@ -10,8 +10,10 @@ import io
 import re
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 
+import numpy as np
 import polars as pl
 
 from foldfit.errors import InputError
@@ -24,6 +26,7 @@ LineCount = Callable[[], int]
 _HEAD_BYTES = 2**21
 _HEAD_ROWS = 200
 _ALIGNED, _WIDELY_ALIGNED, _ONE_COLUMN = " ", "  ", "\x1f"
+_GAPS = {_ALIGNED: r"[ \t]+", _WIDELY_ALIGNED: r"\s{2,}|\t"}
 # Not "007", and not so long that a float would round it: those may be identifiers.
 _PLAIN_NUMBER = re.compile(r"[-+]?((0|[1-9]\d{0,14})|\d*\.\d+|\d+\.)([eE][-+]?\d+)?")
 _PLAIN_MARKERS = {"NA", "N/A", "#N/A", "?", "null", "NULL"}
@@ -47,7 +50,10 @@ def _records(text: str, separator: str) -> Iterator[tuple[int, list[str]]]:
     if separator == _ALIGNED:
         lines = (line.strip().replace("\t", " ") for line in lines)
     elif separator == _WIDELY_ALIGNED:
-        lines, separator = (re.sub(r"\s{2,}|\t", "\t", line.strip()) for line in lines), "\t"
+        lines, separator = (
+            (re.sub(_GAPS[_WIDELY_ALIGNED], "\t", line.strip()) for line in lines),
+            "\t",
+        )
     reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
     try:
         for row in reader:
@@ -100,7 +106,7 @@ def find_layout(content: Content, reading: Reading, source: str) -> TextLayout:
     head = bytes_of(content, _HEAD_BYTES)
     text = codecs.getincrementaldecoder("utf-8-sig")().decode(head)  # it may end within a letter
     if len(head) == _HEAD_BYTES:
-        text = text[: text.rfind("\n", 0, max(2**17, 40 * text.find("\n"))) + 1 or None]
+        text = text[: text.rfind("\n", 0, max(2**17, 24 * text.find("\n"))) + 1 or None]
     if "\0" in text[:4096]:
         raise InputError(f"{source} is not a table in any format that foldfit reads.")
     try:
@@ -130,13 +136,14 @@ def find_layout(content: Content, reading: Reading, source: str) -> TextLayout:
     names = column_names(cells, max(len(cells), usual))
 
     numbers, markers = [], set()
-    commas = separator == ";" or any(re.search(r"\d,\d", cell) for row in body for cell in row)
+    commas = separator == ";" or re.search(r"\d,\d", " ".join(map(" ".join, body)))
     for column, name in enumerate(names if separator == "," or not commas else []):
         seen = {row[column] for row in body if column < len(row)} - {""}
         if all(map(_PLAIN_NUMBER.fullmatch, seen - _PLAIN_MARKERS)) and reading.decimal != ",":
             numbers.append(name)
             markers |= seen & _PLAIN_MARKERS
-    irregular = re.search(rf'\r(?!\n)|{re.escape(separator)} +"', text) or separator.startswith(" ")
+    quote = '"' if separator in _GAPS else f'{re.escape(separator)} +"'
+    irregular = re.search(rf"\r(?!\n)|{quote}", text)
     return TextLayout(
         separator,
         names,
@@ -166,8 +173,8 @@ def _by_polars(
                 },
                 null_values=layout.markers if numbers and layout.markers and not as_text else None,
             )
-        except (pl.exceptions.PolarsError, OSError):
-            continue  # text turned up late, the lines are irregular, or "x^2" passed for zlib
+        except pl.exceptions.PolarsError:
+            continue  # text turned up late in a column, or the lines are irregular
     return None
 
 
@@ -193,11 +200,8 @@ def _by_lines(text: str, layout: TextLayout, skip: int) -> tuple[pl.DataFrame, i
     return pl.DataFrame(rows, dict.fromkeys(layout.names, pl.String), orient="row"), len(short)
 
 
-def _has_short_lines(frame: pl.DataFrame, data: Content, layout: TextLayout, skip: int) -> bool:
-    """Polars pads a short line without a word. That would leave the last column blank."""
-    if frame.width < 2 or not frame[:, -1].null_count():
-        return False
-    lines = pl.scan_csv(
+def _lines(data: Content, skip: int) -> pl.LazyFrame:
+    return pl.scan_csv(
         data,
         has_header=False,
         separator=_ONE_COLUMN,
@@ -207,10 +211,32 @@ def _has_short_lines(frame: pl.DataFrame, data: Content, layout: TextLayout, ski
         glob=False,
         truncate_ragged_lines=True,
     )
-    separators = pl.col("line").str.count_matches(layout.separator, literal=True)
-    return bool(
-        lines.select((separators < frame.width - 1).any()).collect(engine="streaming").item()
+
+
+def _with_tabs(data: Content, layout: TextLayout, skip: int) -> bytes:
+    """Aligned text, with a tab for each gap."""
+    tabbed = pl.col("line").str.strip_chars().str.replace_all(_GAPS[layout.separator], "\t")
+    lines = _lines(data, skip).select(tabbed).collect()
+    lines.write_csv(written := io.BytesIO(), include_header=False, quote_style="never")
+    return written.getvalue()
+
+
+def _has_short_lines(frame: pl.DataFrame, data: Content, layout: TextLayout, skip: int) -> bool:
+    """Polars pads a short line without a word. That would leave the last column blank."""
+    if frame.width < 2 or not frame[:, -1].null_count():
+        return False
+    line, quotes = pl.col("line"), pl.col("line").str.count_matches('"', literal=True).fill_null(0)
+    lines = _lines(data, skip).with_columns(
+        count=line.str.count_matches(layout.separator, literal=True), odd=quotes % 2
     )
+    found = lines.with_row_index().filter(
+        (pl.col("count") < frame.width - 1) | (pl.col("odd") == 1)
+    )
+    rows, counts, odd = found.drop("line").collect(engine="streaming").to_numpy().T
+    # A quoted cell may span lines, and notes under the table are short too.
+    partial = (odd == 1) | (np.cumsum(odd) % 2 == 1)
+    notes = (counts == 0) & (rows >= frame.height - 6) & (not odd.any())
+    return bool(odd.sum() % 2 or (~partial & ~notes).any())
 
 
 def read_cells(
@@ -222,9 +248,13 @@ def read_cells(
 ) -> tuple[pl.DataFrame, int]:
     """The rows under the header, and how many end early. `lines_before` marks a later piece."""
     skip = 0 if lines_before else layout.first_line
-    frame = _by_polars(data, layout, skip, as_text) if layout.regular else None
-    if frame is not None and not _has_short_lines(frame, data, layout, skip):
-        return frame, 0
+    with suppress(pl.exceptions.PolarsError, OSError):  # it takes "x^2" for compressed data
+        plain = data, layout, skip
+        if layout.regular and layout.separator in _GAPS:
+            plain = _with_tabs(*plain), replace(layout, separator="\t"), 0
+        frame = _by_polars(*plain, as_text) if layout.regular else None
+        if frame is not None and not _has_short_lines(frame, *plain):
+            return frame, 0
     try:
         return _by_lines(bytes_of(data).decode("utf-8-sig"), layout, skip)
     except _BadLine as fault:

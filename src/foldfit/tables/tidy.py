@@ -104,8 +104,11 @@ def _closes(cells: pl.DataFrame, labels: Container[str], *, whole: bool) -> bool
 def _as_floats(column: pl.Series) -> pl.Series:
     if column.dtype != pl.String:
         return column.cast(pl.Float64).fill_nan(None)
-    bare = numbers.bare(column.str.strip_chars())
-    return numbers.parse(bare, min(numbers.decimal_marks(bare.tail(50)), default="."))
+    mark = min(numbers.decimal_marks(numbers.bare(column.tail(50).str.strip_chars())), default=".")
+    floats = numbers.parse_plain(column, mark)
+    rest = (floats.is_null() & column.is_not_null()).arg_true()
+    spelled = numbers.parse(numbers.bare(column.gather(rest).str.strip_chars()), mark)
+    return floats.scatter(rest, spelled).fill_nan(None)
 
 
 def _figures(cells: pl.DataFrame) -> Iterator[pl.Series]:
@@ -133,7 +136,7 @@ def _sums_in_last_row(cells: pl.DataFrame, *, whole: bool) -> int:
 
     Of a file's last piece, the sum is only known to be more than that of the piece.
     """
-    for recent in _figures(cells.tail(50)):  # which spares parsing whole columns
+    for recent in _figures(cells.tail(50)[:, :20]):  # which spares parsing whole columns
         if (recent >= 0).all() and recent[-1] < recent.max():
             return 0
     sums = 0

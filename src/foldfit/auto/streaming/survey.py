@@ -86,14 +86,13 @@ def _tally(reader: Reader, early: Pass | None, share: float, number: int, table:
             levels[cells.name], blanks[cells.name] = cells.unique(), cells.null_count()
             continue
         values = as_numbers(cells, reader.codes.get(cells.name))
-        ranges[cells.name] = (
-            float(np.fmin.reduce(values, initial=np.nan)),
-            float(np.fmax.reduce(values, initial=np.nan)),
-        )
-        coded = cells.name in reader.codes
+        coded, ends = cells.name in reader.codes, table.extremes.get(cells.name)
+        if not ends or coded or cells.count() < len(table):  # some cells no longer count
+            ends = np.fmin.reduce(values, initial=np.nan), np.fmax.reduce(values, initial=np.nan)
+        ranges[cells.name] = float(ends[0]), float(ends[1])
         blanks[cells.name] = int(np.isnan(values).sum()) if coded else cells.null_count()
-    ends = {name: [*filter(looks_like_code, set(pair))] for name, pair in ranges.items()}
-    suspects = count_codes(typed, ends)
+    odd = {name: [*filter(looks_like_code, set(pair))] for name, pair in ranges.items()}
+    suspects = count_codes(typed, odd)
     sums = early.answer(typed, draws)[0] if early and not any(blanks.values()) else None
     total = float(typed[target].sum())
     return _Tally(
@@ -123,7 +122,7 @@ class _Look:
 def _look(options: Options, _: int, table: Table) -> _Look | None:
     roles = Roles.of(table, options)
     typed = roles.read(table)
-    codes = {} if options.reading.missing else find_codes(typed)
+    codes = {} if options.reading.missing else find_codes(typed, table.extremes)
     glimpse = typed.filter(has_target(typed, roles.target, codes)).head(_GLIMPSE)
     if glimpse.height < preparing.FEWEST_ROWS:
         return None
@@ -206,7 +205,7 @@ def _late_codes(tally: _Tally, known: Codes) -> Codes:
     repeated = [pair for pair, count in tally.suspects.items() if count > 1]
     for value, name in repeated:  # the sample may have missed them
         columns[name] = columns[name].extend_constant(value, 2)
-    found = find_codes(columns.values()) if repeated else {}
+    found = find_codes(columns.values(), {}) if repeated else {}
     return {name: sorted({*known.get(name, []), *found.get(name, [])}) for name in known | found}
 
 
