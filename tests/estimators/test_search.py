@@ -240,3 +240,20 @@ def test_a_scorer_that_takes_no_weights_says_so(rng):
     search = SearchCV(LinearRegressor(), {"alpha": [0.1, 1]}, 3, "neg_max_error")
     with pytest.warns(FoldfitWarning, match="not weighted"):
         assert search.fit(x, y, np.ones(40)).best_score_ < 0
+
+
+@pytest.mark.filterwarnings("ignore::foldfit.FoldfitWarning")
+@pytest.mark.parametrize("intercept", [True, False])
+@pytest.mark.parametrize("alphas", [[0, 1e-9, 1], [1e-7, 1]])
+@pytest.mark.parametrize("far", [1, 1e5])
+def test_leaving_out_the_only_row_of_a_level_equals_a_refit(rng, intercept, alphas, far):
+    x = np.hstack([np.eye(9)[np.minimum(np.arange(40), 8)], rng.normal(size=(40, 2))])
+    x[20, -1] = far  # a row that is merely far from the rest must still be refitted
+    y, weights = rng.normal(size=40), rng.uniform(1, 2, 40)
+    search = SearchCV(LinearRegressor(fit_intercept=intercept), {"alpha": alphas}, "loo")
+    for alpha, score in zip(
+        alphas, search.fit(x, y, weights).cv_results_["mean_test_score"], strict=True
+    ):
+        model, rest = LinearRegressor(alpha=alpha, fit_intercept=intercept), ~np.eye(40, dtype=bool)
+        found = [model.fit(x[own], y[own], weights[own]).predict(x[~own])[0] for own in rest]
+        assert -score == pytest.approx(np.average((found - y) ** 2, weights=weights), rel=1e-8)

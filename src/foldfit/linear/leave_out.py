@@ -3,7 +3,7 @@
 Removing row i from a ridge fit turns its residual r into r / (1 - h), where the leverage is
 h = w (1 / W + sum_j z_j^2 / (values_j + alpha)), with w its weight, W the total weight and z its
 centred terms along the spectrum's directions (Allen's PRESS). As h nears 1 that cancels, so such
-rows are refitted.
+rows are refitted, unless they have a direction to themselves, as the only row of a level does.
 """
 
 import numpy as np
@@ -11,7 +11,7 @@ import numpy as np
 from foldfit.bases import Terms
 from foldfit.blocks.copies import copy_groups
 from foldfit.blocks.paths import squared_error
-from foldfit.blocks.rows import Floats, Indices, Rows, check_finite, dense, is_sparse, totals
+from foldfit.blocks.rows import Floats, Indices, Mask, Rows, check_finite, dense, is_sparse, totals
 from foldfit.blocks.threads import parallel_map, spans
 from foldfit.errors import InputError
 from foldfit.linear.direct import Decomposed, decompose
@@ -28,18 +28,34 @@ def formula_for(equations: Equations, spectrum: Spectrum, alphas: Floats) -> For
     return Formula.through_mean(equations, coefficients.reshape(terms, penalties * targets))
 
 
-def _interpolating(rows: Rows, equations: Equations, spectrum: Spectrum, alphas: Floats) -> Floats:
-    """With a direction for every row, r and 1 - h share a factor alpha, which is divided out."""
-    root = np.sqrt(rows.all_weights)[:, None]
-    singular, left = np.sqrt(spectrum.values), spectrum.images
-    if left is None or not equations.intercept or len(left) != len(rows):  # not of these very rows
-        left = root * leverage_coordinates(equations, rows.x, spectrum.directions) / singular
+def _whitened(rows: Rows, equations: Equations, spectrum: Spectrum) -> Floats:
+    """Rows whose products with each other are the hat matrix's entries, less the intercept's."""
+    along = leverage_coordinates(equations, rows.x, spectrum.directions)
+    return np.asarray(np.sqrt(rows.all_weights)[:, None] * along / np.sqrt(spectrum.values))
+
+
+def _isolated(rows: Rows, equations: Equations, spectrum: Spectrum, chosen: Indices) -> Mask:
+    """Which chosen rows would move no other row's fitted value, were there no penalty."""
+    if spectrum.included or not (spectrum.values > 0).all():
+        return np.zeros(len(chosen), bool)
+    own, roots = _whitened(rows.take(chosen), equations, spectrum), np.sqrt(rows.all_weights)
+    level, pulls = roots[chosen] * equations.intercept / equations.summary.weight, 0.0
+    for span in spans(len(rows), block_rows(len(chosen))):
+        hat = _whitened(rows.take(span), equations, spectrum) @ own.T + np.outer(roots[span], level)
+        hat[np.arange(span.start, span.stop)[:, None] == chosen] = 0
+        pulls += np.square(hat).sum(axis=0)
+    return np.asarray(pulls < 1e-24)
+
+
+def _interpolating(rows: Rows, left: Floats, spectrum: Spectrum, alphas: Floats) -> Floats:
+    """For isolated rows, whitened as `left`, r and 1 - h share a factor alpha, which cancels."""
+    root, singular = np.sqrt(rows.all_weights)[:, None], np.sqrt(spectrum.values)
     shrinkage = spectrum.shrinkage(alphas).T
     residuals = left @ (shrinkage[:, :, None] * (spectrum.projections / singular[:, None]))
     return np.asarray(rows.y - residuals / root / (shrinkage @ np.square(left).T)[:, :, None])
 
 
-def _refit(rows: Rows, equations: Equations, alphas: Floats, chosen: Indices, out: Floats) -> None:
+def _refit(rows: Rows, equations: Equations, alphas: Floats, chosen: Indices) -> Floats:
     """Each half of `chosen` joins the other rows while the other half is refitted, and so on."""
     terms = equations.terms
 
@@ -47,29 +63,33 @@ def _refit(rows: Rows, equations: Equations, alphas: Floats, chosen: Indices, ou
         own = summarise(rows, terms, part, factored=True)
         return known.merge(own) if known else own
 
-    def refit(part: Indices, others: Summary | None) -> None:
+    def refit(part: Indices, others: Summary | None) -> list[Floats]:
         if len(part) > 1:
             first, second = np.array_split(part, 2)
-            refit(first, summary_with(others, second))
-            return refit(second, summary_with(others, first))
+            earlier = refit(first, summary_with(others, second))
+            return earlier + refit(second, summary_with(others, first))
         assert others is not None
         without = Equations(others, terms, intercept=equations.intercept)
         without.penalty = equations.penalty
         spectrum = without.spectrum(alphas)
         assert spectrum is not None
         formula = formula_for(without, spectrum, alphas)
-        out[:, part[0]] = formula.predict(rows.x[part]).reshape(len(alphas), -1)
-        return None
+        return [formula.predict(rows.x[part]).reshape(len(alphas), -1)]
 
     rest = np.setdiff1d(np.arange(len(rows)), chosen)
-    refit(chosen, summary_with(None, rest) if len(rest) else None)
+    return np.stack(refit(chosen, summary_with(None, rest) if len(rest) else None), axis=1)
 
 
-def leave_one_out(rows: Rows, equations: Equations, spectrum: Spectrum, alphas: Floats) -> Floats:
-    """Penalties x rows x targets."""
-    summary, rank = equations.summary, len(spectrum.values)
-    if summary.factored and rank == len(rows) - equations.intercept:
-        return _interpolating(rows, equations, spectrum, alphas)
+def leave_one_out(
+    whole: Rows, equations: Equations, spectrum: Spectrum, alphas: Floats, part: slice = slice(None)
+) -> Floats:
+    """Penalties x rows x targets, for all the rows or a part of them."""
+    summary, rows = equations.summary, whole.take(part)
+    if summary.factored and len(spectrum.values) == len(whole) - equations.intercept:
+        left = spectrum.images
+        if left is None or not equations.intercept or len(left) != len(whole):  # of other rows
+            left = _whitened(whole, equations, spectrum)
+        return _interpolating(rows, left[part], spectrum, alphas)
     shrinkage = spectrum.shrinkage(alphas).T
     level = summary.mean[summary.terms :] * equations.intercept
     weights = rows.all_weights
@@ -91,8 +111,15 @@ def leave_one_out(rows: Rows, equations: Equations, spectrum: Spectrum, alphas: 
             np.add(errors, y, out=out[:, span, target])
 
     parallel_map(fill, spans(len(rows), block_rows(summary.terms + len(alphas)) // 2))
-    if fragile.any():
-        _refit(rows, equations, alphas, np.flatnonzero(fragile), out)
+    if len(places := np.flatnonzero(fragile)):
+        chosen = places + (part.start or 0)
+        if (alone := _isolated(whole, equations, spectrum, chosen)).any():
+            own = whole.take(chosen[alone])
+            out[:, places[alone]] = _interpolating(
+                own, _whitened(own, equations, spectrum), spectrum, alphas
+            )
+        if not alone.all():
+            out[:, places[~alone]] = _refit(whole, equations, alphas, chosen[~alone])
     return out
 
 
@@ -126,6 +153,11 @@ def choose_penalty(rows: Rows, terms: Terms, *, intercept: bool) -> tuple[float,
     distinct = merge_copies(rows, copy_groups(content, rows.y)[0])
     equations, spectrum = decompose(distinct, terms, np.array([0.0, 1.0]), intercept=intercept)
     alphas = penalty_range(spectrum.values)
-    predictions = leave_one_out(distinct, equations, spectrum, alphas)
-    errors = squared_error(predictions, distinct.y, distinct.all_weights).sum(axis=1)
+    errors = np.zeros(len(alphas))
+    for part in spans(len(distinct), max(2**15 // rows.y.shape[1], 2 * terms.count)):
+        predictions, own = (
+            leave_one_out(distinct, equations, spectrum, alphas, part),
+            distinct.take(part),
+        )
+        errors += squared_error(predictions, own.y, own.all_weights).sum(axis=1)
     return float(alphas[errors.argmin()]), (equations, spectrum) if distinct is rows else None

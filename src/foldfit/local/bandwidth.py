@@ -17,7 +17,7 @@ from foldfit.local.points import Points
 from foldfit.local.smoother import Kernel, Smoother
 
 _WIDEST, _NARROWEST = 1e3, 1e-7  # in standard deviations
-_PAIRS = 2e7  # of left-out rows and points, in one evaluation
+_PAIRS = 2e7  # of left-out rows and points, in one evaluation; fewer with many columns
 
 
 class _Trial:
@@ -125,7 +125,8 @@ def _trial(rows: Rows, spread: Floats) -> tuple[_Trial | None, Any]:
         return None, varying
     keys = np.abs(np.subtract(rows.x[:, varying], rows.x[:, varying].mean(axis=0, dtype=float)))
     varying = varying[np.argsort(rows.y[:, 0] @ keys / spread[varying], kind="stable")]
-    size = 20_000 if len(varying) == 1 else max(int(_PAIRS / len(rows)), 1000)
+    pairs = _PAIRS * min(16 / len(varying), 1)
+    size = 20_000 if len(varying) == 1 else max(int(pairs / len(rows)), 1000)
     chosen = sample_labelled(rows, size)
     kept = Rows(np.ascontiguousarray(rows.x[:, varying], np.float64), rows.y, rows.weights)
     return _Trial(kept, spread[varying], groups, chosen), varying
