@@ -13,7 +13,15 @@ from pathlib import Path
 
 import timing
 
-SECTIONS = ["least_squares", "local_methods", "processes", "accuracy", "honesty", "large_tables"]
+SECTIONS = [
+    "least_squares",
+    "local_methods",
+    "shapes",
+    "processes",
+    "accuracy",
+    "honesty",
+    "large_tables",
+]
 
 
 def processor():

@@ -7,6 +7,7 @@ import numpy as np
 
 from foldfit.auto.dataset import Dataset
 from foldfit.auto.families import flexible, plain
+from foldfit.auto.families.catalogue import family
 from foldfit.auto.families.filling import Filling
 from foldfit.auto.families.members import Blend, Constant, Entry, Member
 from foldfit.auto.families.validation import Validation, first_tied
@@ -137,7 +138,7 @@ def run_contest(data: Dataset, options: Options) -> Contest:
         rounded = {name: round(share, 3) for name, share in shares.items()}
         contest.blend = {"model": "blend", "settings": rounded, "cv_rmse": error**0.5}
         # A formula is worth a near tie. Among the rest none is much easier to read than another.
-        readable = np.array([e.name in ("mean", "linear", "polynomial") for e in entries])
+        readable = np.array([family(entry.name).readable for entry in entries])
         allowed = error * (1 + margin * np.where(readable, 1, 0.25)) + 1e-20 * variance
         tied = np.flatnonzero(errors <= allowed)
         contest.shares = {entries[tied[0]].name: 1.0} if len(tied) else shares

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from foldfit.auto.dataset import Dataset
+from foldfit.auto.families.catalogue import family
 from foldfit.auto.families.filling import FormulaTerms
 from foldfit.auto.families.identifiers import Effects
 from foldfit.auto.families.members import Blend, LeastSquares, Member
@@ -75,7 +76,7 @@ def formula(blend: Blend, schema: Schema) -> dict[str, dict[str, float]]:
     """The coefficients and any standard errors, if the model is one readable formula."""
     member, *others = blend.members
     part = member.parts[-1]
-    if others or not isinstance(part, LeastSquares) or member.name not in ("linear", "polynomial"):
+    if others or not isinstance(part, LeastSquares) or not family(member.name).readable:
         return {}
     assert isinstance(part.formula.terms, FormulaTerms)
     assert part.estimates is not None
@@ -87,26 +88,10 @@ def formula(blend: Blend, schema: Schema) -> dict[str, dict[str, float]]:
     return found
 
 
-_AUTOMATIC = {
-    "mean": "the mean of the target, whatever the other columns say",
-    "linear": "a weighted sum of the columns",
-    "polynomial": "a polynomial of degree {degree} in the columns",
-    "spline": "a smooth curve for each column, added up",
-    "radial": "a smooth surface of bumps around training rows, in a distance learned from the data",
-    "knn": "a curve for each column, corrected by the errors at the {k} most similar training rows",
-    "kernel": "an average of similar training rows, in a distance learned from the data",
-}
-_NAMED = {
-    "radial": "a weighted sum of {centers} bumps around training rows",
-    "knn": "the average of the {k} nearest training rows",
-    "kernel": "an average of the training rows, weighted by how near they are",
-}
-
-
 def _describe_member(member: Member, settings: dict[str, Any], schema: Schema, named: bool) -> str:
     # With no numbers to expand, every formula is a weighted sum of levels.
-    name = "linear" if settings.keys() == {"alpha"} else member.name
-    text = (_AUTOMATIC | (_NAMED if named else {}))[name].format(**settings)
+    facts = family("linear" if settings.keys() == {"alpha"} else member.name)
+    text = ((named and facts.plain_sentence) or facts.sentence).format(**settings)
     if member.link.power != 1:
         text += f", fitted to the target's {settings['target']}"
     if isinstance(first := member.parts[0], Effects):

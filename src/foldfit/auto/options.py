@@ -7,17 +7,11 @@ from dataclasses import dataclass
 from numbers import Real
 from typing import Any
 
+from foldfit.auto.families.catalogue import FAMILIES, heeding
 from foldfit.errors import InputError, check_amount, check_count, suggestion
 from foldfit.tables.options import READING_OPTIONS, Reading
 
-MODELS = ("linear", "polynomial", "spline", "radial", "knn", "kernel")  # simplest first
-# The models that heed each setting. Given alone, a setting asks for the first of them.
-_HEEDED_BY = {
-    "degree": ("polynomial", "spline"),
-    "k": ("knn",),
-    "bandwidth": ("kernel",),
-    "alpha": ("linear", "polynomial", "spline", "radial"),
-}
+SETTINGS = ("degree", "k", "bandwidth", "alpha")
 
 
 def as_names(value: Any) -> tuple[str, ...]:
@@ -101,12 +95,14 @@ class Options:
 def _models(values: dict[str, Any]) -> tuple[str, ...]:
     named = [name.strip().lower() for name in values.get("models", ())]
     for name in named:
-        if name not in MODELS:
-            raise InputError(f"There is no model {name!r}. {suggestion(name, MODELS)}")
+        if name not in FAMILIES:
+            raise InputError(f"There is no model {name!r}. {suggestion(name, FAMILIES)}")
     models = set(named)
-    for setting, heeding in _HEEDED_BY.items():
-        if setting in values and not models & set(heeding):
+    for setting in SETTINGS:
+        if setting in values and not models & set(heeding(setting)):
             if named and not (setting == "degree" and values[setting] == 1 and "linear" in named):
-                raise InputError(f"--{setting} needs {' or '.join(heeding)} among --models.")
-            models |= set() if named else {heeding[0]}
-    return tuple(name for name in MODELS if name in models)
+                raise InputError(
+                    f"--{setting} needs {' or '.join(heeding(setting))} among --models."
+                )
+            models |= set() if named else {heeding(setting)[0]}
+    return tuple(name for name in FAMILIES if name in models)

@@ -8,9 +8,10 @@ import numpy as np
 
 from foldfit.auto.dataset import Dataset
 from foldfit.auto.families import plain
+from foldfit.auto.families.catalogue import heeding
 from foldfit.auto.families.validation import Validation, first_tied
 from foldfit.auto.fitted import Tested
-from foldfit.auto.options import Options
+from foldfit.auto.options import SETTINGS, Options
 from foldfit.auto.preparing import Prepared
 from foldfit.auto.summary import plain_json, test_figures
 from foldfit.blocks.paths import squared_error
@@ -19,7 +20,6 @@ from foldfit.errors import InputError, check_amount, check_count
 from foldfit.linear.paths import LinearPath
 from foldfit.selection.splits import TEST_SHARES, TEST_SHUFFLE
 
-_FAMILIES = {"degree": "polynomial", "k": "knn", "bandwidth": "kernel", "alpha": "linear"}
 _MOST_VALUES, _MOST_TRAINING_SCORES = 1000, 5000
 
 
@@ -48,7 +48,7 @@ def parse_values(name: str, given: Any) -> list[Any]:
 
 def take_range(options: dict[str, Any]) -> tuple[str, list[Any]]:
     """The setting to vary and its values, which are removed from `options`."""
-    given = {name: options.pop(name, None) for name in _FAMILIES}
+    given = {name: options.pop(name, None) for name in SETTINGS}
     ranges = {name: parse_values(name, value) for name, value in given.items() if value is not None}
     if ranges.keys() == {"degree", "alpha"}:  # one may be held fixed while the other varies
         fixed = min(("alpha", "degree"), key=lambda name: len(ranges[name]))
@@ -169,7 +169,7 @@ def study(
     result = {
         "target": read.summary["target"],
         "parameter": parameter,
-        "model": _FAMILIES[parameter],
+        "model": heeding(parameter)[0],
         "rows": {
             "train": len(known) - validated * (len(shares) == 3),
             "validation": validated,

@@ -7,6 +7,7 @@ import numpy as np
 
 from foldfit.auto import checks, explain
 from foldfit.auto.contest import Contest, mean_member
+from foldfit.auto.families.catalogue import family
 from foldfit.auto.families.members import Blend
 from foldfit.auto.fitted import Clues, Fitted, Predictor, Tested
 from foldfit.auto.options import Options
@@ -64,7 +65,7 @@ def conclude(
         "importance": importance,
         "test": test,
         "baseline_rmse": np.sqrt(np.average(baseline**2, weights=tested.data.rows.weights)),
-        "contains_training_rows": any(m.name in ("radial", "knn", "kernel") for m in blend.members),
+        "contains_training_rows": any(family(m.name).holds_rows for m in blend.members),
     }
     if held := [data.slots.numbers[slot] for slot in contest.ignored]:
         summary["notes"].append(

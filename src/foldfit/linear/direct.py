@@ -1,5 +1,6 @@
 """The default solver: the cheapest route that still gives every digit."""
 
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
@@ -42,6 +43,21 @@ def _sound_factor(rows: Rows, terms: Terms, summary: Summary) -> Summary | None:
             return None
     leftover = factor.leftover + np.square(factor.matrix[weak, count:]).sum(axis=0)
     return replace(factor, matrix=factor.matrix * ~weak[:, None], leftover=leftover)
+
+
+def decompose_summary(
+    summary: Summary,
+    factor: Callable[[], Summary],
+    terms: Terms,
+    alphas: Floats,
+    *,
+    intercept: bool,
+) -> Decomposed:
+    """For leading `terms`, without the rows. `factor` is called if `summary` does not suffice."""
+    equations = Equations(summary.leading(terms.count), terms, intercept=intercept)
+    if spectrum := equations.spectrum(alphas):
+        return equations, spectrum
+    return decompose_summary(factor(), factor, terms, alphas, intercept=intercept)
 
 
 def decompose(

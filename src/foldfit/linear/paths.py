@@ -5,6 +5,7 @@ leading block of it, and a fold's squared error follows from the fold's own summ
 """
 
 from collections.abc import Callable, Sequence
+from functools import cache
 
 import numpy as np
 
@@ -13,9 +14,8 @@ from foldfit.blocks.paths import Path, squared_error
 from foldfit.blocks.rows import Floats, Folds, Indices, Matrix, Rows, Splits, tested_rows
 from foldfit.blocks.threads import parallel_map, spans
 from foldfit.linear import leave_out
-from foldfit.linear.direct import decompose, summed_squares
+from foldfit.linear.direct import decompose, decompose_summary, summed_squares
 from foldfit.linear.formula import Formula
-from foldfit.linear.spectrum import Equations
 from foldfit.linear.summary import Summary, all_but_each, block_rows, summarise
 
 
@@ -28,15 +28,12 @@ class LinearPath(Path):
 
     def formulas(self, summary: Summary, factor: Callable[[], Summary]) -> list[Formula]:
         """One for each of `nested`. `factor` is called only if cross-products do not suffice."""
-        formulas = []
-        for terms in self.nested:
-            while True:
-                equations = Equations(summary.leading(terms.count), terms, intercept=self.intercept)
-                if spectrum := equations.spectrum(self.alphas):
-                    break
-                summary = factor()
-            formulas.append(leave_out.formula_for(equations, spectrum, self.alphas))
-        return formulas
+        factor, alphas = cache(factor), self.alphas
+        each = (
+            decompose_summary(summary, factor, terms, alphas, intercept=self.intercept)
+            for terms in self.nested
+        )
+        return [leave_out.formula_for(*decomposed, alphas) for decomposed in each]
 
     def _summary(self, rows: Rows, index: Indices | None, *, factored: bool = False) -> Summary:
         largest = self.nested[-1]

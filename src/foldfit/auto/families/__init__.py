@@ -1,5 +1,7 @@
 """The candidate models.
 
+catalogue     their names, and the facts about each
+validation    the folds on which they are compared
 members       what a fitted candidate is: a sum of parts, under a transform of the target
 plain         the textbook methods that `--models` names, on the columns as `filling` encodes them
 flexible      the automatic search's richer ones, built from:

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from foldfit.auto.dataset import Dataset
+from foldfit.auto.families.catalogue import FAMILIES, heeding
 from foldfit.auto.families.filling import Filling, FormulaTerms
 from foldfit.auto.families.identifiers import fit_effects, with_effects
 from foldfit.auto.families.members import Entry, LeastSquares, Local, Member, Part, Rule, curve
@@ -29,7 +30,7 @@ from foldfit.local.knn import KNNPath, Voting, check_k, k_range
 from foldfit.local.smoother import KernelPath
 
 Settings = dict[str, Any]
-FORMULAS = ("linear", "polynomial", "spline", "radial")
+FORMULAS = heeding("alpha")  # the families that are fitted by least squares
 
 
 @dataclass(frozen=True)
@@ -205,11 +206,7 @@ def choose(
         best = len(errors) - 1 - first_tied(errors[::-1], 1e-9, variance)
         return best, curve(parameter, [setting[parameter] for setting in settings], errors)
     alphas = sorted({setting["alpha"] for setting in settings if setting.keys() == {"alpha"}})
-    parameter = {"linear": "alpha", "polynomial": "degree", "spline": "knots", "radial": "width"}[
-        name
-    ]
-    if alphas:
-        parameter = "alpha"
+    parameter = "alpha" if alphas else FAMILIES[name].searched
     shapes = list(dict.fromkeys(None if alphas else setting[parameter] for setting in settings))
     members = [
         [n for n, s in enumerate(settings) if alphas or s[parameter] == shape] for shape in shapes

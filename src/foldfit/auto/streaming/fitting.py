@@ -37,7 +37,7 @@ from foldfit.bases import Polynomial, Terms
 from foldfit.blocks import progress
 from foldfit.blocks.rows import Floats
 from foldfit.blocks.workers import Budget, Piece, Workers
-from foldfit.linear.direct import solve
+from foldfit.linear.direct import decompose_summary, solve
 from foldfit.linear.paths import LinearPath
 from foldfit.linear.spectrum import Equations
 from foldfit.linear.summary import Summary, all_but_each, merge_all, summarise
@@ -53,12 +53,12 @@ def _needs_factor(data: Dataset, terms: Terms, alpha: float) -> bool:
 
 
 def _solved(stream: Stream, ticket: int, terms: Terms, alpha: float) -> LeastSquares:
-    summaries = stream.summaries(ticket)
-    while True:
-        equations = Equations(merge_all(summaries).leading(terms.count), terms, intercept=True)
-        if spectrum := equations.spectrum(np.array([alpha])):
-            return plain.as_part(solve(equations, spectrum, alpha))
-        summaries = stream.factored(ticket)
+    def factor() -> Summary:
+        return merge_all(stream.factored(ticket))
+
+    summary = merge_all(stream.summaries(ticket))
+    decomposed = decompose_summary(summary, factor, terms, np.array([alpha]), intercept=True)
+    return plain.as_part(solve(*decomposed, alpha))
 
 
 @dataclass(frozen=True)
