@@ -129,6 +129,9 @@ def test_a_change_of_unit_is_refused(clean):
 
     with pytest.raises(InputError, match=r"'b' .* is in 'lb', but in training it was in 'kg'"):
         foldfit.fit(written(" kg"), "y", degree=1).predict(written(" lb"))
+    with pytest.raises(InputError, match=r"is in '€', but in training it was in '.'"):
+        foldfit.fit(written(" USD"), "y", degree=1).predict(written(" €"))
+    assert len(foldfit.fit(written(" years"), "y", degree=1).predict(written(" Year"))) == ROWS
     percent, shares = (
         foldfit.fit(written("%"), "y", degree=1),
         clean.with_columns(pl.col("b") / 100),

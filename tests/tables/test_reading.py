@@ -5,6 +5,7 @@ import gzip
 import io
 import json
 import os
+import re
 
 import numpy as np
 import pandas as pd
@@ -160,6 +161,8 @@ def test_a_level_called_average_is_data(save):
     ("cells", "last"),
     [
         (["$ 5.00", " $ -   "], 0),
+        (["7.-", "12.-"], 12),
+        (["2024.01.13.", "2024.12.31."], datetime.datetime(2024, 12, 31)),
         (["5:30", "29:45"], 29.75),
         (["Dec-19", "Jan-20"], datetime.datetime(2020, 1, 1)),
         (["15/03/71", "15/03/55"], datetime.datetime(1955, 3, 15)),
@@ -340,3 +343,47 @@ def test_real_untidy_files(data):
         )
         assert summary["target_mean"] == pytest.approx(expected["target_mean"], rel=1e-12)
         assert read_table(path, target).width == expected["columns"]
+
+
+@pytest.mark.parametrize(
+    ("lines", "rows"),
+    [
+        ("brand;y|Shell;3,5|Total;4,5|BP;5", 3),
+        ("customer,a,b|Acme,20,0|Bolt,30,1|Total Wine,14,1|Dyn,5,0", 4),
+        ("title,stars,y|Total Recall,5,9.9|Alien,2,5.5|Heat,3,3.2", 3),
+        ("state,beds,y|Good,1,100|Poor,3,50|Good,2,150|Fair,2,90|Average,2,300", 5),
+        ("g,a,y|Shell,20,|BP,30,|BP,10,|BP,10,|BP,70,", 5),
+        ("g,a|BP,tbd|BP,20|BP,30|BP,40|BP,50|BP,60", 6),
+        ("g,a,y|North,ND,BDL|North,1,2|North,3,4|North,5,6", 4),
+        ("g;y|A;1,5|B;2,5|C;3|Summe;7|Quelle: Amt;", 3),
+        ("g,y|A,1|A total,1|B,2|B,5|B total,7|C,4|C total,4|Grand total,12", 4),
+        ("t,f,u|sec,kN,mV|1,2,3|4,5,6|7,8,1", 3),
+        ("g,y|A,1|B,5|C,3|Source: ONS, 2024", 3),
+    ],
+)
+def test_which_rows_are_data(save, lines, rows):
+    table = Source(save(lines.replace("|", "\n")), Reading()).read()
+    assert (len(table), table.names) == (rows, re.split("[,;]", lines.partition("|")[0]))
+
+
+@pytest.mark.parametrize("every", [700, 15_000, 30_000])
+def test_subtotals_are_skipped_whole_and_in_pieces(save, every):
+    values = np.arange(60_000) % 97
+    groups = values[: len(values) // every * every].reshape(-1, every)
+    text = "".join("".join(f"r,{v}\n" for v in own) + f"r total,{own.sum()}\n" for own in groups)
+    source = Source(save("region,y\n" + text), Reading())
+    with source.pieces(100_000) as pieces:
+        assert sum(len(piece.load()) for piece in pieces) == len(source.read()) == groups.size
+
+
+@pytest.mark.parametrize(
+    "cells", ["25.11.23 47.11.10 62.01.11", "09:00-10:00 14:00-15:30", "Dec-30 Dec-31 Jan-01"]
+)
+def test_codes_and_slots_stay_text(save, cells):
+    table = read_table(save("a,b\n" + "".join(f"{cell},1\n" for cell in cells.split())))
+    assert table["a"].to_list() == cells.split()
+
+
+def test_mixed_currencies_are_refused(save):
+    with pytest.raises(InputError, match=r"'price' .* mixes"):
+        read_table(save("price,b\n$12,1\n€12,2\n"))

@@ -39,6 +39,7 @@ def _each_table(
                 advance(piece.size, len(table))
                 if piece is not pieces[-1]:
                     yield result
+        remarks.respelled.clear()  # no value changes by that, so it is no cause for a warning
         notes = (f"{source.name}: {note}" for note in remarks.notes())
         for message in [*notes, *remarks.warnings(), *surprises.conclude(source.name)]:
             warn(message)

@@ -13,6 +13,7 @@ from foldfit.blocks.threads import spans
 from foldfit.errors import InputError, listing
 from foldfit.tables.columns import typed_column
 from foldfit.tables.levels import by_level, level_keys
+from foldfit.tables.numbers import same_unit
 from foldfit.tables.options import Reading
 from foldfit.tables.table import Table
 
@@ -32,7 +33,7 @@ class Column:
     missing_codes: list[float] = field(default_factory=list)
     # Whole numbers that recur, and so may be labels. The automatic search tries them as both.
     recurring: Floats = field(default_factory=lambda: np.empty(0))
-    unit: str = ""  # that the training file wrote after its numbers
+    unit: str = ""  # that the training file wrote with its numbers
 
     @cached_property
     def _keys(self) -> pl.Series:
@@ -42,7 +43,7 @@ class Column:
         """This column of a new table, where it is called `name`. Another unit is refused."""
         cells = typed_column(table, name, self.kind).alias(self.name)
         unit, where = table.units.get(name, ""), f"Column {name!r} of {table.source}"
-        if unit and self.unit and unit.casefold() != self.unit.casefold():
+        if unit and self.unit and not same_unit(unit, self.unit):
             raise InputError(f"{where} is in {unit!r}, but in training it was in {self.unit!r}.")
         # A workbook holds 51% as 0.51, while in text it is 51.
         if "%" in (unit, self.unit) and unit != self.unit and cells.count():

@@ -168,7 +168,11 @@ class _Column:
         # Each reading: the kinds that it serves, a lenient trial, and the reading itself.
         readings: list[tuple[tuple[str | None, ...], Convert, Convert]] = [
             ((None, "number", "category"), _any_number, self._numbers),
-            ((None, "date"), _any_date, self._dates),
+            (
+                ("date",) if dates.are_days_of_a_year(glimpse) else (None, "date"),
+                _any_date,
+                self._dates,
+            ),
             ((None, "number"), dates.parse_hours, dates.parse_hours),
             (("number",), truth_values, truth_values),
         ]
@@ -202,7 +206,12 @@ class _Column:
         respelled = typed.count() - present.cast(pl.Float64, strict=False).count()
         if convert == self._numbers and respelled > 0:
             self.table.remarks.respelled[self.name] = respelled
-            self.table.units[self.name] = numbers.unit(present.drop_nulls().head(2000))
+            some = present.drop_nulls().gather_every(len(present) // 5000 + 1)
+            if len(signs := numbers.currencies(some)) > 1 and kind != "category":
+                raise self._fault(
+                    f"mixes {listing(signs)}. Convert it to one currency, or --drop it."
+                )
+            self.table.units[self.name] = "".join(signs) or numbers.unit(some)
         return typed
 
     def _numbers(self, cells: pl.Series) -> pl.Series:

@@ -5,7 +5,7 @@ import polars as pl
 from foldfit.tables.levels import by_distinct
 
 _CLOCK = (
-    r"(?<hour>\d{1,4})(?::|\.(?<dotted>\d\d)\.)(?<minute>\d\d)(?::(?<second>\d\d(?:[.,]\d+)?))?"
+    r"(?<hour>\d{1,3})(?::|\.(?<dotted>\d\d)\.)(?<minute>\d\d)(?::(?<second>\d\d(?:[.,]\d+)?))?"
     r"\s*(?<half>[ap])?\.?m?\.?\s*(?:z|utc|gmt)?\s*(?:(?<sign>[-+])(?<zone>\d\d):?(?<part>\d\d)?)?$"
 )
 _WEEKDAY = r"^(mon|tue|wed|thu|fri|sat|sun)[a-z]*\.?,?\s+"
@@ -39,14 +39,17 @@ def _seconds(clock: pl.Expr) -> pl.Expr:
 
 def parse_hours(cells: pl.Series) -> pl.Series:
     """Times of day alone and durations, such as 18:30 and 36:15, as hours."""
-    return cells.to_frame("cell").select(_seconds(pl.col("cell").str.to_lowercase()) / 3600)[:, 0]
+    cell = pl.col("cell").str.to_lowercase()
+    # 25.11.23 is more likely a code, and 09:00-10:00 a slot, than a time with dots or a zone.
+    hours = pl.when(cell.str.contains(r"^\d+:[^-+]*$")).then(_seconds(cell) / 3600)
+    return cells.to_frame("cell").select(hours)[:, 0]
 
 
 def _days(cells: pl.Series, order: str) -> pl.Series:
     day = (
         pl.col("day")
         .str.replace(_WEEKDAY, "")
-        .str.strip_chars_end(",")
+        .str.strip_chars_end(",.")
         .str.replace(r"(\d)(st|nd|rd|th)\b", "$1")
         .str.replace(r"^(\d{4})(\d\d)(\d\d)$", "$1 $2 $3")
         .str.replace(r"^(\d{4})[-/](\d\d)$", "$1 $2 01")
@@ -103,3 +106,9 @@ def straddle_centuries(cells: pl.Series, parsed: pl.Series) -> bool:
     if not (years.is_between(2040, 2049).any() and years.is_between(1950, 1959).any()):
         return False
     return not cells.str.contains(r"\d{4}").any()
+
+
+def are_days_of_a_year(cells: pl.Series) -> bool:
+    """Whether cells like Jan-20, a spreadsheet's way to write January 2020, count days instead."""
+    numbers = cells.str.extract(r"^[A-Za-z]{3}-(\d\d)$").cast(pl.Int8)
+    return bool((numbers <= 31).all() and (numbers <= 3).any() and (numbers >= 28).any())

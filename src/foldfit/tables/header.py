@@ -10,6 +10,7 @@ _FIGURE = re.compile(r"[-+−(\s$€£¥₹]*[.,]?\d[\d\s.,'’:/TZ+-]*([eE][-+]
 _YEAR = re.compile(r"(1[89]|2[01])\d\d")
 _UNIT = re.compile(
     r"(?i)[(\[].*[)\]]|.*[%°$€£²³µ].*|\w{1,4}/\w{1,4}|\W*|[kcm]?(m|g|s|l|w|v|pa|hz|j)[23]?|min|h|k|"
+    r"[km][na]|m?bar|m?mol|nm|sec|hrs?|rpm|psi|db|kwh|"
     r"deg ?[cf]?|pp[mb]|eur|usd|gbp|percent|years|days|hours|units?|count|ft|in|lbs?|mph"
 )
 _MARKER = re.compile(NUMBER_MARKERS)
@@ -56,6 +57,10 @@ def find_header(rows: Sequence[Sequence[str]], *, no_header: bool) -> tuple[int 
         row = rows[number]
         return sum(is_word(row[column]) for column in figures if column < len(row))
 
+    def like_data(cell: str) -> bool:
+        """Such as "<0.5", "12 kg" or a level that comes again."""
+        return bool(re.match(r"[<>\d]", cell) or (cell and sum(cell in row for row in body) > 1))
+
     def has_figures(number: int) -> bool:
         return any(is_figure(cell) for cell in rows[number])
 
@@ -80,8 +85,11 @@ def find_header(rows: Sequence[Sequence[str]], *, no_header: bool) -> tuple[int 
                         break
                     if filled[below] and all(map(_UNIT.fullmatch, cells)):
                         return number, below + 1
-                    longer = len("".join(rows[below])) > 2 * len("".join(rows[number]))
-                    if longer and filled[number] >= filled[below]:
+                    as_wide = filled[number] >= filled[below]
+                    if as_wide and any(map(like_data, rows[below])):
+                        break
+                    wordy = sum(cell.count(" ") > 1 or "{" in cell for cell in rows[below])
+                    if as_wide and 2 * wordy >= filled[below] > 0:
                         start = below + 1  # a survey's questions, under their short names
                     elif words(below) >= words(number) and len(set(cells)) == len(cells):
                         number, start = below, below + 1  # a title above held the separator

@@ -3,6 +3,7 @@
 import polars as pl
 
 _CURRENCY = r"(?:[A-Z]{1,2}\$|\p{Sc}|(?:USD|EUR|GBP|CHF|JPY|CAD|AUD|INR|kr\.?|zł))"
+_SIGNS = {"USD": "$", "CAD": "$", "AUD": "$", "EUR": "€", "GBP": "£", "JPY": "¥", "INR": "₹"}
 _EXPONENT = r"([eE][-+]?\d+)?$"
 _GRAMMARS = {
     ".": r"^[-+]?((\d+|[1-9]\d{0,2}(,\d{2,3})*,\d{3})(\.\d*)?|\.\d+)" + _EXPONENT,
@@ -10,11 +11,30 @@ _GRAMMARS = {
 }
 
 
+def currencies(cells: pl.Series) -> list[str]:
+    """Each by its sign, where it has one."""
+    found = cells.str.extract(f"({_CURRENCY})").drop_nulls().unique()
+    return sorted({_SIGNS.get(name, "$" if "$" in name else name.rstrip(".")) for name in found})
+
+
+def same_unit(one: str, other: str) -> bool:
+    """Whatever their case and number, except that mW is not MW."""
+    if (
+        {one[0], other[0]} == {"m", "M"}
+        and len(one) == 2
+        and one[1:] == other[1:] != one[1:].lower()
+    ):
+        return False
+    return (
+        len({(unit.rstrip("s.") if len(unit) > 2 else unit).casefold() for unit in (one, other)})
+        == 1
+    )
+
+
 def unit(cells: pl.Series) -> str:
     """The one unit or percent sign that most cells end in, if there is one."""
     units = cells.str.extract(r"^[-+−(\d.,\s]*\d(\s+[^\d\s]\S{0,7}|%)\)?$").drop_nulls()
     units = units.str.strip_chars()
-    units = units.filter(~units.str.contains(f"^{_CURRENCY}$"))
     return str(units[0]) if units.n_unique() == 1 and 2 * len(units) > cells.count() else ""
 
 
@@ -22,7 +42,7 @@ def bare(cells: pl.Series) -> pl.Series:
     """Without signs of currency or percent, spaces between thousands, or an accountant's minus."""
     cells = cells.str.normalize("NFKC").str.replace_all("[−–]", "-").str.replace(r"^'", "")
     cells = cells.str.replace(rf"^({_CURRENCY}\s*-|-\s*{_CURRENCY})$", "0")  # an accountant's zero
-    cells = cells.str.replace_all(rf"\s*{_CURRENCY}\s*|\s*%$", "")
+    cells = cells.str.replace_all(rf"\s*{_CURRENCY}\s*|\s*%$", "").str.replace(r"(\d)[.,]-$", "$1")
     cells = cells.str.replace(r"^\(\s*([\d.,].*?)\s*%?\)$", "-$1").str.replace(
         r"^([\d.,]+)-$", "-$1"
     )

@@ -32,7 +32,7 @@ class Table:
     remarks: Remarks = field(default_factory=Remarks)
     # What typing has found so far:
     settled: dict[str, str] = field(default_factory=dict)  # the "decimal" mark, the "dates" order
-    units: dict[str, str] = field(default_factory=dict)  # written after each column's numbers
+    units: dict[str, str] = field(default_factory=dict)  # written with each column's numbers
 
     def __post_init__(self) -> None:
         check_width(self.cells.width, self.source)

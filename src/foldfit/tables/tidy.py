@@ -8,7 +8,7 @@ from collections.abc import Container, Iterator
 import numpy as np
 import polars as pl
 
-from foldfit.blocks.rows import Indices
+from foldfit.blocks.rows import Indices, Mask, totals
 from foldfit.tables import numbers
 from foldfit.tables.header import is_figure, is_word
 
@@ -17,7 +17,8 @@ _SUMMARY = re.compile(
     r"( (all|overall|général|general)| ?\(.*\))?\W*",
     re.IGNORECASE,
 )
-_SUBTOTAL = r"(?i)\b((sub)?totals?|summe|gesamt|totale|totaal)\b"
+_SUBTOTAL = r"(?i)\b((sub)?totals?|sum|summe|gesamt|ergebnis|totale|totaal)\b"
+_NOTE = re.compile(r"(?i)(sources?|notes?|quelle): ")
 
 
 def tidy(
@@ -43,7 +44,7 @@ def tidy(
         if count := repeated.sum():
             cells = cells.filter(~repeated)
             counts["repeated headers skipped"] = int(count)
-    if len(subtotals := _subtotals(cells, labels)):
+    if len(subtotals := _subtotals(cells, labels, whole=starts_file and ends_file)):
         cells = cells[np.setdiff1d(np.arange(cells.height), subtotals)]
         counts["totals and notes skipped"] = len(subtotals)
     fewest = max(2, cells.height - 6) if ends_file and cells.width > 1 else cells.height
@@ -53,24 +54,41 @@ def tidy(
     return cells, counts
 
 
-def _subtotals(cells: pl.DataFrame, labels: Container[str]) -> Indices:
-    """Rows labelled like "North total", if most add up the stretch above, or below."""
+def _subtotals(cells: pl.DataFrame, labels: Container[str], *, whole: bool) -> Indices:
+    """Rows labelled like "North total", if most sum up the stretch above, or below."""
     for name in cells.select(pl.col(pl.String)).columns[:3]:
-        if not cells[name].head(min(cells.height - 1, 20_000)).str.contains(_SUBTOTAL).any():
+        column = cells[name]
+        ends = pl.concat([column.head(20_000), column.tail(10)]) if whole else column
+        if not ends.str.contains(_SUBTOTAL).any():
             continue
-        found = cells[name].filter(cells[name].str.contains(_SUBTOTAL)).unique()
+        found = column.filter(column.str.contains(_SUBTOTAL)).unique()
         unknown = [cell for cell in found if cell.strip().lower() not in labels]
-        rows = cells[name].is_in(unknown).arg_true().to_numpy().astype(np.intp)
-        for column in _figures(cells[: rows[-1] + 1]) if len(rows) else []:
-            values = _as_floats(cells[column.name]).fill_null(0).to_numpy()
-            between = np.add.reduceat(np.append(0.0, values), np.append(0, rows + 1))
-            between[1:] -= values[rows]
-            gaps = np.diff([-1, *rows, len(values)])
-            for side in (slice(-1), slice(1, None)):
-                adds_up = np.isclose(between[side], values[rows], rtol=1e-3) & (gaps[side] > 2)
-                if 2 * np.sum(adds_up & (values[rows] != 0)) >= len(rows):
-                    return rows
+        rows = column.is_in(unknown).arg_true().to_numpy().astype(np.intp)
+        if len(rows) and 2 * np.sum(_sum_up(cells, rows)) >= len(rows):
+            return rows
     return np.empty(0, np.intp)
+
+
+def _sum_up(cells: pl.DataFrame, rows: Indices) -> Mask:
+    """Whether each row sums up those as far as the last of `rows` above it, or the next below.
+
+    Most of its numbers must be their sum or their mean, or else dwarf every ordinary row's.
+    """
+    agreeing, filled = np.zeros((2, len(rows))), np.zeros(len(rows))
+    for column in _figures(cells, int(rows[-1])):
+        values = column.to_numpy(writable=True)
+        own, values[rows] = values[rows], np.nan
+        parts = np.searchsorted(rows, np.arange(len(values)))
+        sums, counts = (
+            totals(parts, v, len(rows) + 1) for v in (np.nan_to_num(values), 1.0 - np.isnan(values))
+        )
+        dwarfs = (np.abs(own) > 10 * np.fmax.reduce(np.abs(values))) & (counts.sum() > 20)
+        for side, stretch in zip(agreeing, (slice(-1), slice(1, None)), strict=True):
+            is_sum = np.isclose(own, sums[stretch], rtol=1e-3, atol=0)
+            is_mean = np.isclose(own * counts[stretch], sums[stretch], rtol=5e-3, atol=0)
+            side += ((is_sum | is_mean) & (counts[stretch] > 0)) | dwarfs
+        filled += ~np.isnan(own)
+    return np.asarray(2 * agreeing.max(axis=0) > filled)
 
 
 def _closes(cells: pl.DataFrame, labels: Container[str], *, whole: bool) -> bool:
@@ -84,20 +102,24 @@ def _closes(cells: pl.DataFrame, labels: Container[str], *, whole: bool) -> bool
     def among_figures(column: int) -> bool:
         return 2 * sum(map(is_figure, above(column))) > len(above(column))
 
+    gaps = any(
+        not cell and cells[:-1, n].count() > 0.9 * (cells.height - 1) for n, cell in enumerate(row)
+    )
     for column in words:
-        # A level that is really called "Total" or "Average" recurs, or is in an ordinary row.
+        # A level that is really called "Total" or "Average" recurs, unless the rows are few.
         if _SUMMARY.fullmatch(row[column]) and (cells[:, column] == cells[-1, column]).sum() == 1:
-            gaps = (not cell and not cells[:-1, n].null_count() for n, cell in enumerate(row))
-            odd = not whole or cells.height > 500 or among_figures(column) or any(gaps)
-            if odd or any(map(_summarises, _figures(cells))):
+            odd = cells.height > 20 or among_figures(column) or gaps
+            if odd or _sum_up(cells, np.array([cells.height - 1]))[0]:
                 return True
+    if 0 in words and _NOTE.match(row[0]):
+        return True
     if words and sum(map(bool, row)) == 1:
         note = row[words[0]]
         wordier = len(note.split()) > 1 + max((len(c.split()) for c in above(words[0])), default=0)
         return among_figures(words[0]) or wordier or note.startswith(("#", "*")) or ": " in note
     # With no label and no blank, a few rows could add up by chance.
     return _sums_in_last_row(cells, whole=whole) >= (
-        1 if not all(row) else 2 if cells.height > 8 else math.inf
+        1 if gaps else 2 if cells.height > 8 else math.inf
     )
 
 
@@ -111,24 +133,14 @@ def _as_floats(column: pl.Series) -> pl.Series:
     return floats.scatter(rest, spelled).fill_nan(None)
 
 
-def _figures(cells: pl.DataFrame) -> Iterator[pl.Series]:
-    """The columns that end in a number, as floats."""
+def _figures(cells: pl.DataFrame, row: int = -1) -> Iterator[pl.Series]:
+    """The columns that have a number in this row, as floats."""
     for column in cells:
-        written = column.dtype == pl.String and is_figure((column[-1] or "").strip())
-        if (written or column.dtype.is_numeric()) and (floats := _as_floats(column))[
-            -1
+        written = column.dtype == pl.String and is_figure((column[row] or "").strip())
+        if (written or column.dtype.is_numeric()) and (found := _as_floats(column))[
+            row
         ] is not None:
-            yield floats
-
-
-def _summarises(column: pl.Series) -> bool:
-    """Whether the last number is near the sum of the others, or is their mean as rounded."""
-    last, above = column[-1], column.head(-1).drop_nulls().to_numpy()
-    if not len(above) or (above == last).all():
-        return False
-    digits = next(n for n in range(17) if n == 16 or round(last, n) == last)
-    is_sum = abs(last - above.sum()) <= 0.5 * abs(above.sum()) and abs(last) > abs(above).max()
-    return bool(is_sum or abs(last - above.mean()) <= max(0.5 * 10.0**-digits, 1e-9 * abs(last)))
+            yield found
 
 
 def _sums_in_last_row(cells: pl.DataFrame, *, whole: bool) -> int:
