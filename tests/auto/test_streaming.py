@@ -281,3 +281,10 @@ def test_a_forecasts_interval_is_the_same_in_pieces(table, tmp_path):
     assert model.score(tmp_path / "t.csv", memory="1MB")["rmse_interval"] == pytest.approx(
         model.score(data)["rmse_interval"]
     )
+
+
+def test_replicates_far_apart_in_the_file_share_a_fold(rng, tmp_path):
+    samples = pl.DataFrame(rng.normal(size=(40_000, 3)), ["a", "b", "y"], orient="row")
+    data = pl.concat([samples] * 3).with_columns(pl.col("y") + rng.normal(0, 0.1, 120_000))
+    data.write_parquet(tmp_path / "t")
+    assert foldfit.fit(tmp_path / "t", "y", k=1, memory="1MB").summary["test"]["r2"] < 0

@@ -67,7 +67,7 @@ def test_a_penalty_is_said_to_void_the_classical_formulas(rng):
         model.predict_interval(x)
 
 
-@pytest.mark.parametrize("shape", [(200, 8), (3000, 40), (6000, 900), (300, 2000)])
+@pytest.mark.parametrize("shape", [(200, 8), (3000, 40), (6000, 900), (300, 3000)])
 @pytest.mark.parametrize("intercept", [True, False])
 @pytest.mark.parametrize("full_column", [True, False])
 def test_sparse_equals_dense(rng, shape, intercept, full_column):

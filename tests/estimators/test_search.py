@@ -244,10 +244,15 @@ def test_a_scorer_that_takes_no_weights_says_so(rng):
 
 @pytest.mark.filterwarnings("ignore::foldfit.FoldfitWarning")
 @pytest.mark.parametrize("intercept", [True, False])
-@pytest.mark.parametrize("alphas", [[0, 1e-9, 1], [1e-7, 1]])
+@pytest.mark.parametrize("alphas", [[0, 1e-9, 1], [1e-7, 1], [0], [1e-8]])
 @pytest.mark.parametrize("far", [1, 1e5])
 def test_leaving_out_the_only_row_of_a_level_equals_a_refit(rng, intercept, alphas, far):
-    x = np.hstack([np.eye(9)[np.minimum(np.arange(40), 8)], rng.normal(size=(40, 2))])
+    x = np.hstack(
+        [
+            np.eye(9)[np.minimum(np.arange(40), 8), : 9 - (len(alphas) == 1)],
+            rng.normal(size=(40, 2)),
+        ]
+    )
     x[20, -1] = far  # a row that is merely far from the rest must still be refitted
     y, weights = rng.normal(size=40), rng.uniform(1, 2, 40)
     search = SearchCV(LinearRegressor(fit_intercept=intercept), {"alpha": alphas}, "loo")

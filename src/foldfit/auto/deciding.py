@@ -43,7 +43,6 @@ class Census:
     ranges: dict[str, tuple[float, float]]
     blanks: dict[str, int]
     levels: dict[str, pl.Series]
-    replicated: bool
 
 
 @dataclass
@@ -148,18 +147,25 @@ def _describe(
     return replace(column, recurring=distinct) if recurs else column, None
 
 
-def _are_replicates(typed: pl.DataFrame, columns: list[Column]) -> bool:
+def _are_replicates(typed: pl.DataFrame, target: str, columns: list[Column], rows: int) -> bool:
     """Whether most rows repeat the measured values of another, as readings of one sample do.
 
     New rows will be of new samples, so a test that split such rows up would be far too easy.
+    `typed` may be a sample of the `rows`, which holds few of their pairs.
     """
     names = [column.name for column in columns]
     numbers = (as_numbers(typed[c.name].head(1000)) for c in columns if c.kind == "number")
     if sum(np.nansum(values % 1) > 0 for values in numbers) < 2:
         return False
     hashes = content_hashes(typed, names, 0)
-    many = 20 <= len(label_equal(hashes)[1]) <= 0.6 * len(hashes)
-    return many and not replicates_by_chance(typed, names, hashes)
+    if len(label_equal(hashes)[1]) == len(hashes):
+        return False
+    _, firsts = label_equal(hashes + content_hashes(typed, [target], 0))  # without whole copies
+    typed, hashes = typed[firsts], hashes[firsts]
+    counts = np.bincount(label_equal(hashes)[0])
+    pairs_seen = np.count_nonzero(counts > 1) >= max(0.3 * len(hashes) ** 2 / rows, 5)
+    many = len(counts) >= 20 and (len(counts) <= 0.6 * len(hashes) or pairs_seen)
+    return bool(many and not replicates_by_chance(typed, names, hashes))
 
 
 def decide(
@@ -222,9 +228,9 @@ def decide(
         if why in ("row counter", "identifier")
     ]
     target = Column(roles.target, "number", missing_codes=codes.get(roles.target, []))
-    replicated = not (roles.group or roles.time) and (
-        census.replicated if census else _are_replicates(typed.filter(usable), columns)
-    )
+    rows = census.rows if census else int(usable.sum())
+    free = not (roles.group or roles.time)
+    replicated = free and _are_replicates(typed.filter(usable), roles.target, columns, rows)
     target, *columns = (replace(c, unit=units.get(c.name, "")) for c in (target, *columns))
     missing = list(options.reading.missing)
     schema = Schema(target, columns, roles.weights, roles.group, roles.time, missing, replicated)

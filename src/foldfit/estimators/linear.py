@@ -225,7 +225,7 @@ class LinearRegressor(Regressor):
         return self._result.rank
 
     def _offers(self, rows: Rows, settings: list[dict[str, Any]], fewest: int) -> list[Offer]:
-        if self.solver != "direct" or (self.basis is None and sparse.is_large(rows.x, 0.0)):
+        if self.solver != "direct" or (self.basis is None and sparse.is_large(rows.x)):
             return []
         basis, intercept = as_basis(self.basis), bool(self.fit_intercept)
         by_degree: dict[Any, dict[int, float]] = {}

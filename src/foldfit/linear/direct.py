@@ -123,7 +123,7 @@ def fit_direct(
     rows: Rows, terms: Terms, alpha: float, *, intercept: bool, summary: Summary | None = None
 ) -> LinearFit:
     """`summary` saves a pass over the rows where the caller has it already."""
-    if isinstance(terms, PlainTerms) and sparse.is_large(rows.x, alpha):
+    if isinstance(terms, PlainTerms) and sparse.is_large(rows.x):
         return sparse.fit_sparse(rows, alpha, intercept=intercept)
     if len(rows) <= terms.count and not _is_small(rows, terms):
         summary = summary or summarise(rows, terms, factored=True)

@@ -36,7 +36,8 @@ def _whitened(rows: Rows, equations: Equations, spectrum: Spectrum) -> Floats:
 
 def _isolated(rows: Rows, equations: Equations, spectrum: Spectrum, chosen: Indices) -> Mask:
     """Which chosen rows would move no other row's fitted value, were there no penalty."""
-    if spectrum.included or not (spectrum.values > 0).all():
+    # Beside a vast outlier, every other row would seem to be nothing.
+    if spectrum.included or not (spectrum.values > 1e-20 * spectrum.values.max(initial=0)).all():
         return np.zeros(len(chosen), bool)
     own, roots = _whitened(rows.take(chosen), equations, spectrum), np.sqrt(rows.all_weights)
     level, pulls = roots[chosen] * equations.intercept / equations.summary.weight, 0.0
@@ -83,7 +84,7 @@ def _refit(rows: Rows, equations: Equations, alphas: Floats, chosen: Indices) ->
 def leave_one_out(
     whole: Rows, equations: Equations, spectrum: Spectrum, alphas: Floats, part: slice = slice(None)
 ) -> Floats:
-    """Penalties x rows x targets, for all the rows or a part of them."""
+    """Penalties x rows x targets, for all rows or a part. The spectrum must suit any penalty."""
     summary, rows = equations.summary, whole.take(part)
     if summary.factored and len(spectrum.values) == len(whole) - equations.intercept:
         left = spectrum.images

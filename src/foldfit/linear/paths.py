@@ -114,9 +114,9 @@ class LinearPath(Path):
 
     def leave_one_out(self, rows: Rows) -> Floats:
         self.whole = self._summary(rows, None)
-        parts = []
+        parts, several = [], np.append(self.alphas, self.alphas[-1])  # one would get only a root
         for terms in self.nested:
             summary = self.whole.leading(terms.count)
-            solved = decompose(rows, terms, self.alphas, intercept=self.intercept, summary=summary)
+            solved = decompose(rows, terms, several, intercept=self.intercept, summary=summary)
             parts.append(leave_out.leave_one_out(rows, *solved, self.alphas))
         return parts[0] if len(parts) == 1 else np.concatenate(parts)

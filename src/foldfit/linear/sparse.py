@@ -19,18 +19,18 @@ from foldfit.errors import warn
 from foldfit.linear.conjugate import conjugate_steps
 from foldfit.linear.fit import LinearFit
 from foldfit.linear.formula import Formula
-from foldfit.linear.spectrum import UNREFINED_CONDITION
 
 _MOST_STEPS = 20_000
+_INEXACT = (
+    "The sparse solver fell short of full accuracy, as rows or columns are nearly redundant. "
+    "Raise alpha, or pass a dense X."
+)
 
 
-def is_large(x: Matrix, alpha: float) -> bool:
-    """Whether `x` is sparse, and summarising it as dense blocks would waste much time.
-
-    Without a penalty, steps may be many and only a summary gives standard errors.
-    """
+def is_large(x: Matrix) -> bool:
+    """Whether `x` is sparse, and its summary would cost too much, for all that it gives."""
     rows, columns = x.shape
-    return is_sparse(x) and columns > 200 and rows * columns**2 > (5e7 if alpha else 2e9)
+    return is_sparse(x) and columns > 200 and rows * columns**2 > 2e9
 
 
 @kernel
@@ -97,10 +97,7 @@ def _solve(apply: Callable[[Floats], Floats], right: Floats, diagonal: Floats) -
     for solution, gradient in islice(conjugate_steps(apply, right, diagonal), _MOST_STEPS):
         if gradient.max() <= 1e-12:
             return solution
-    warn(
-        f"The sparse solver stopped after {_MOST_STEPS:,} steps, short of full accuracy: "
-        "the columns are nearly redundant. Raise alpha, or pass a dense X."
-    )
+    warn(_INEXACT)
     return solution
 
 
@@ -124,7 +121,7 @@ def fit_sparse(rows: Rows, alpha: float, *, intercept: bool) -> LinearFit:
     squares = squares - sums * mean
     y = rows.y - share @ rows.y
 
-    if len(rows) < x.shape[1] and squares.max() < alpha * UNREFINED_CONDITION:
+    if alpha and len(rows) < x.shape[1]:
         turned, ones, softness = x.T.tocsr(), np.ones(x.shape[1]), alpha / weights
         product = _normal_product(turned, ones)
 
@@ -135,7 +132,10 @@ def fit_sparse(rows: Rows, alpha: float, *, intercept: bool) -> LinearFit:
             found = product(balanced(duals), np.zeros(y.shape[1]))
             return np.asarray(found - share @ found + softness[:, None] * duals)
 
-        coefficients = x.T @ balanced(_solve(by_rows, y, _moments(turned, ones)[1] + softness))
+        duals = balanced(_solve(by_rows, y, _moments(turned, ones)[1] + softness))
+        coefficients = turned @ duals
+        if np.abs(duals).max() * max(squares.max(), 0) ** 0.5 > 1e9 * np.abs(coefficients).max():
+            warn(_INEXACT)  # the duals of equal rows have cancelled
     else:
         product, diagonal = _normal_product(x, weights), squares + alpha
         diagonal[diagonal <= weights.sum() * (1e-15 * origin) ** 2] = np.inf

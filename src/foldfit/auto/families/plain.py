@@ -168,11 +168,11 @@ def _local_settings(name: str, validation: Validation, options: Options) -> list
     settings = [{"width": float(f"{width:.3g}")} for width in widths]
     if len(validation.y) * fewest < 2e8:
         return settings
-    # A wide kernel is slow on many rows, so a few test rows first rule out the hopeless widths.
+    # A wide kernel is slow on many rows, so a few test rows first rule out the widest.
     grid, pilot = local_grid(name, validation.data, settings), splits[len(splits) - 1]
     errors = grid.path.squared_errors(grid.rows, [Split(pilot.train, pilot.test[:600])]).ravel()
     hopeful = np.flatnonzero(errors <= 1.1 * errors.min())
-    return settings[max(hopeful[0] - 1, 0) : hopeful[-1] + 2]
+    return settings[: hopeful[-1] + 2]
 
 
 def _swings(grid: Grid, data: Dataset) -> Floats:

@@ -236,13 +236,14 @@ def survey(
 
     usable = int(has_target(typed, roles.target, codes).sum())
     preparing.check_enough(usable, tally.read, source, roles.target)
-    facts = tally.ranges, tally.blanks, tally.levels, look.schema.replicated
+    facts = tally.ranges, tally.blanks, tally.levels
     census = Census(tally.read, tally.used, tally.target_sum / tally.used, *facts)
     decision = decide(typed, roles, codes, look.units, options, census)
     typed = as_schema(typed, decision.schema)
     data = labelled_rows(typed, decision.schema, draws, options.seed)
     data = replace(data, places=places[data.places])
     sampled = preparing.prepare(typed, decision, data, tally.remarks, census)
-    kinds = [[(c.name, c.kind) for c in s.columns] for s in (decision.schema, look.schema)]
-    sums = (early, tally.sums) if early and tally.sums and kinds[0] == kinds[1] else None
+    schemas = decision.schema, look.schema
+    final, guessed = ([s.replicated, *((c.name, c.kind) for c in s.columns)] for s in schemas)
+    sums = (early, tally.sums) if early and tally.sums and final == guessed else None
     return Survey(reader, sampled, typed.height == tally.read, sums)
