@@ -1,9 +1,12 @@
-"""Fit and predict beside scikit-learn, on shapes far from the usual."""
+"""Shapes far from the usual: fit and predict beside scikit-learn, and reading beside pandas."""
 
 import os
+import tempfile
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import polars as pl
 from scipy import sparse
 from sklearn.linear_model import LinearRegression, Ridge, RidgeCV
 from sklearn.model_selection import GridSearchCV, KFold
@@ -11,7 +14,7 @@ from sklearn.neighbors import KNeighborsRegressor
 from sklearn.preprocessing import normalize
 from timing import race, race_header, wanted
 
-from foldfit import KNNRegressor, LinearRegressor, SearchCV
+from foldfit import KNNRegressor, LinearRegressor, SearchCV, read_table
 
 random = np.random.default_rng(0)
 
@@ -79,6 +82,7 @@ def least_squares():
     }.items():
         versus(f"sparse ridge, {name}, to its 4 digits", *ridge, make, within=0.02)
         versus(f"sparse ridge, {name}, both to 12", ridge[0], Ridge(tol=1e-12), make)
+    versus("sparse ridge, 1,000 x 1,400", *ridge, lambda: documents(1000, 1400, 30), within=0.02)
     versus(
         "sparse least squares, 50,000 x 165 dummies",
         *plain,
@@ -105,6 +109,33 @@ def neighbours():
         versus(f"10 neighbours, {name}", *pair, make, within=0.4)
 
 
+def reading(path):
+    rows = 10**6
+    moments = pl.Series(random.integers(15 * 10**8, 17 * 10**8, rows) * 10**6).cast(pl.Datetime)
+    numbers = pl.DataFrame({name: normal(rows).round(3) for name in "aby"})
+    table = numbers.with_columns(town=random.choice(["Zürich", "Oslo"], rows))
+    timed, dated = table.with_columns(t=moments), {"parse_dates": ["t"]}
+    wide = pl.DataFrame(normal(200, 5000).round(3), orient="row").rename({"column_0": "y"})
+    for name, (text, options) in {
+        "plain": (table.write_csv(), {}),
+        "decimal commas": (
+            table.write_csv(separator=";", decimal_comma=True),
+            {"sep": ";", "decimal": ","},
+        ),
+        "aligned": (numbers.write_csv().replace(",", "   "), {"sep": r"\s+"}),
+        "ISO times": (timed.write_csv(datetime_format="%F %T"), dated),
+        "American times": (timed.write_csv(datetime_format="%m/%d/%Y %R"), dated),
+        "200 x 5,000": (wide.write_csv(), {}),
+    }.items():
+        path.write_text(text, "utf-8")
+        race(
+            f"reading {len(text) / 1e6:.0f} MB, {name}",
+            lambda: read_table(path)["y"].to_numpy(),
+            {"pandas": lambda options=options: pd.read_csv(path, **options)["y"].to_numpy()},
+            None,
+        )
+
+
 def main():
     race_header()
     least_squares()
@@ -113,3 +144,5 @@ def main():
     settings = {"cv": KFold(5), "scoring": "neg_mean_squared_error"}
     both = SearchCV(*search, **settings), GridSearchCV(*search, **settings)
     versus("a search over scikit-learn's own `Ridge`, 500 x 5", *both, lambda: normal(500, 5))
+    with tempfile.TemporaryDirectory() as folder:
+        reading(Path(folder, "table.csv"))

@@ -50,7 +50,7 @@ def race(name, ours, peers, target, agree=close):
         assert agree(answer, theirs), f"{name}: foldfit and {peer} disagree"
     peer = min(results, key=lambda peer: results[peer][1])
     ratio = results[peer][1] / own_time
-    verdict = f"{target:g}x" + " (missed)" * (ratio < target)
+    verdict = f"{target:g}x" + " (missed)" * (ratio < target) if target else ""
     row(name, seconds(own_time), peer, seconds(results[peer][1]), f"{ratio:.3g}x", verdict)
 
 
