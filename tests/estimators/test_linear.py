@@ -1,3 +1,4 @@
+import pickle
 import tracemalloc
 
 import numpy as np
@@ -172,3 +173,18 @@ def test_many_targets_equal_one_at_a_time(rng, rows):
         alone = LinearRegressor(alpha=0.1).fit(x, y[:, target])
         assert together.coef_[target] == pytest.approx(alone.coef_)
         assert together.residual_sd_[target] == pytest.approx(alone.residual_sd_)
+
+
+@pytest.mark.filterwarnings("ignore::foldfit.FoldfitWarning")
+@pytest.mark.parametrize("rows", [150, 900])
+def test_a_sparse_fit_by_steps_still_has_intervals_and_goes_on(rng, rows):
+    x, y = (
+        scipy.sparse.csr_array(rng.normal(size=(rows, 400)) * (rng.random((rows, 400)) < 0.03)),
+        rng.normal(size=rows),
+    )
+    ours, dense = (LinearRegressor(alpha=1).fit(form, y) for form in (x, x.toarray()))
+    ours = pickle.loads(pickle.dumps(ours))
+    assert ours.predict_interval(x)[0] == pytest.approx(dense.predict_interval(x)[0], abs=1e-10)
+    assert ours.partial_fit(x[:9], y[:9]).coef_ == pytest.approx(
+        dense.partial_fit(x[:9], y[:9]).coef_, abs=1e-10
+    )

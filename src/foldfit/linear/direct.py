@@ -1,7 +1,9 @@
 """The default solver: the cheapest route that still gives every digit."""
 
 from collections.abc import Callable
+from copy import deepcopy
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -125,6 +127,9 @@ def fit_direct(
     """`summary` saves a pass over the rows where the caller has it already."""
     if isinstance(terms, PlainTerms) and sparse.is_large(rows.x):
         return sparse.fit_sparse(rows, alpha, intercept=intercept)
+    if isinstance(terms, PlainTerms) and not summary and sparse.is_easy(rows, alpha):
+        later = partial(_equations, deepcopy(rows), terms, intercept)
+        return replace(sparse.fit_sparse(rows, alpha, intercept=intercept), posed=later)
     if len(rows) <= terms.count and not _is_small(rows, terms):
         summary = summary or summarise(rows, terms, factored=True)
         equations = Equations(summary, terms, intercept=intercept)
@@ -136,6 +141,10 @@ def fit_direct(
         rows, terms, alphas, intercept=intercept, limit=_REFINABLE_CONDITION, summary=summary
     )
     return fit_decomposed(rows, *decomposed, alpha)
+
+
+def _equations(rows: Rows, terms: Terms, intercept: bool) -> Equations:
+    return Equations(summarise(rows, terms, factored=True), terms, intercept=intercept)
 
 
 def _is_small(rows: Rows, terms: Terms) -> bool:

@@ -1,5 +1,6 @@
 """A fitted linear model with what is known of its uncertainty."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -20,16 +21,20 @@ class LinearFit:
     """Estimates run over the constant and then the readable terms, by target.
 
     The classical formulas hold for independent errors of variance sd^2 / weight and no penalty.
-    An iterative sparse fit has no `equations`, and so no standard errors.
+    A large sparse fit has no `equations`, and so no standard errors.
     """
 
     formula: Formula
     alpha: float
     squared_residuals: Floats
-    equations: Equations | None = None
+    posed: Equations | Callable[[], Equations] | None = None  # or how to, should anyone ask
     decomposition: Spectrum | None = None  # if solving made one
     low_parts: Floats | None = None  # of the level and the coefficients, after refinement
     loss_history: list[float] = field(default_factory=list)
+
+    @cached_property
+    def equations(self) -> Equations | None:
+        return self.posed() if callable(self.posed) else self.posed
 
     @cached_property
     def spectrum(self) -> Spectrum | None:

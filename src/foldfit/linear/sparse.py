@@ -33,6 +33,13 @@ def is_large(x: Matrix) -> bool:
     return is_sparse(x) and columns > 200 and rows * columns**2 > 2e9
 
 
+def is_easy(rows: Rows, alpha: float) -> bool:
+    """Whether a strong penalty lets a few steps give every digit, sooner than a summary would."""
+    if not (alpha and is_sparse(rows.x) and rows.x.shape[1] > 300):
+        return False
+    return bool(_moments(rows.x, rows.all_weights)[1].max() < 1e3 * alpha)
+
+
 @kernel
 def _there_and_back(
     starts: Any,
