@@ -1,6 +1,7 @@
 """Tables larger than the memory allowed, and a cluster. Needs 15 GB of temporary disk."""
 
 import json
+import os
 import subprocess
 import sys
 import tempfile
@@ -75,8 +76,9 @@ def least_squares(folder):
     options, rates = ("--models", "linear", "--memory", "1GB"), []
     for millions in (5, 50):
         path = write(folder / f"linear{millions}.parquet", millions, 20)
-        fit(path, folder / "model", *options)
-        summary, spent, peak = fit(path, folder / "model", *options)
+        os.sync()  # or the runs would share the cores with the disk
+        runs = [fit(path, folder / "model", *options) for _ in range(2)]
+        summary, spent, peak = min(runs, key=lambda run: run[1])
         bare = min(measured("-c", BARE_READ.format(str(path)))[1] for _ in range(2))
         rates.append(spent / millions)
         row(

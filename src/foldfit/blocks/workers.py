@@ -114,8 +114,7 @@ class Workers:
         if threads == 1 or len(pieces) < threads:
             yield from (work(number, piece.load()) for number, piece in enumerate(pieces))
             return
-        # One more than the cores, since a task often only waits for the reader's own threads.
-        pool = ThreadPoolExecutor(threads + 1, "foldfit-pieces")
+        pool = ThreadPoolExecutor(threads, "foldfit-pieces")
         tasks = (
             pool.submit(copy_context().run, _alone, work, number, piece.load)
             for number, piece in enumerate(pieces)

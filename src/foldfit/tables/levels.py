@@ -27,10 +27,16 @@ def level_keys(cells: pl.Series) -> pl.Series:
 
 def by_distinct(cells: pl.Series, convert: Convert) -> pl.Series:
     """`convert(cells)`, working on each different cell once if they repeat."""
-    # Of 5,000 cells drawn from a tenth of a million values, some 120 would repeat.
-    if len(cells) < 5000 or cells.head(5000).n_unique() > (4500 if len(cells) < 200_000 else 4920):
+    if len(cells) < 5000:
         return convert(cells)
-    different = cells.to_frame().lazy().unique().collect(engine="streaming")[:, 0].drop_nulls()
+    different, every = cells.head(5000).unique().drop_nulls(), cells.to_frame("cell").lazy()
+    # Of 5,000 cells drawn from a tenth of a million values, some 120 would repeat.
+    if len(different) > (4500 if len(cells) < 200_000 else 4920):
+        return convert(cells)
+    # Comparing with a few levels is several times quicker than hashing.
+    known = pl.any_horizontal(False, *(pl.col("cell") == level for level in different[:8]))
+    if len(different) > 8 or not every.select(known.all()).collect(engine="streaming").item():
+        different = every.unique().collect(engine="streaming")[:, 0].drop_nulls()
     converted = convert(different)
     if converted.equals(different, check_dtypes=True):
         return cells
