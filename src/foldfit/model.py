@@ -76,7 +76,7 @@ class Model:
         )
 
     def _columns(self, data: Any, names: list[str], **options: Any) -> list[Any]:
-        frame = pl.concat(self.batches(data, **options))
+        frame = pl.concat([*self.batches(data, **options)])  # or warnings would blame Polars
         return [frame[name].to_numpy(writable=True) for name in names]
 
     def predict(self, data: Any, **reading_options: Any) -> Floats:
