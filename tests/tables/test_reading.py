@@ -387,3 +387,12 @@ def test_codes_and_slots_stay_text(save, cells):
 def test_mixed_currencies_are_refused(save):
     with pytest.raises(InputError, match=r"'price' .* mixes"):
         read_table(save("price,b\n$12,1\n€12,2\n"))
+
+
+@pytest.mark.parametrize("rows", [8, 30, 300])
+def test_a_brand_called_total_is_data_however_alike_the_numbers(rng, save, rows):
+    for _ in range(10):
+        brands = ["Total", "BP", "Total", *rng.choice(["Total", "Shell", "BP"], rows - 3)]
+        place = rng.normal([48.85, 2.35, 1.8], [0.02, 0.002, 0.004], (rows, 3)).round(4)
+        data = pl.DataFrame(place).with_columns(year=2024, brand=pl.Series(brands))
+        assert read_table(save(data.write_csv())).height == rows

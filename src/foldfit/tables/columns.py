@@ -40,9 +40,9 @@ def typed_column(table: Table, name: str, kind: str | None = None) -> pl.Series:
 def _blanking(given: tuple[str, ...], among_numbers: bool) -> pl.Expr:
     cell = pl.col("cell").str.strip_chars()
     blank = cell.str.to_lowercase().is_in([*MARKERS, *(marker.strip().lower() for marker in given)])
-    return pl.when(~(blank | cell.str.contains(NUMBER_MARKERS) if among_numbers else blank)).then(
-        cell
-    )
+    if among_numbers:
+        blank |= cell.str.contains(NUMBER_MARKERS)
+    return pl.when(~blank).then(cell)
 
 
 def _any_number(cells: pl.Series) -> pl.Series:
@@ -154,9 +154,8 @@ class _Column:
 
     def _from_text(self, cells: pl.Series) -> pl.Series:
         glimpse, kind = cells[:: len(cells) // 2000 + 1].drop_nulls(), self.kind
-        glimpse = (
-            glimpse if len(glimpse) > 20 or not cells.null_count() else cells.drop_nulls()[:2000]
-        )
+        if len(glimpse) <= 20 and cells.null_count():
+            glimpse = cells.drop_nulls()[:2000]
         seen = set(glimpse.to_list())
         wordy = not re.search(r"\d", "".join(seen)) and any(is_word(cell.strip()) for cell in seen)
         if wordy and kind in (None, "category") and not self.table.reading.missing:

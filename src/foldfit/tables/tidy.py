@@ -74,21 +74,26 @@ def _sum_up(cells: pl.DataFrame, rows: Indices) -> Mask:
 
     Most of its numbers must be their sum or their mean, or else dwarf every ordinary row's.
     """
-    agreeing, filled = np.zeros((2, len(rows))), np.zeros(len(rows))
+    agreeing, filled, shown = np.zeros((2, len(rows))), np.zeros(len(rows)), False
+    parts = np.searchsorted(rows, np.arange(cells.height))
     for column in _figures(cells, int(rows[-1])):
         values = column.to_numpy(writable=True)
         own, values[rows] = values[rows], np.nan
-        parts = np.searchsorted(rows, np.arange(len(values)))
-        sums, counts = (
-            totals(parts, v, len(rows) + 1) for v in (np.nan_to_num(values), 1.0 - np.isnan(values))
-        )
-        dwarfs = (np.abs(own) > 10 * np.fmax.reduce(np.abs(values))) & (counts.sum() > 20)
+        known = ~np.isnan(values)
+        if not known.any() or (np.ptp(values[known]) == 0 and (own == values[known][0]).all()):
+            continue  # a constant is no evidence either way
+        sums = totals(parts[known], values[known], len(rows) + 1)
+        counts, spread = totals(parts[known], None, len(rows) + 1), values[known].std()
+        dwarfs = (np.abs(own) > 10 * np.abs(values[known]).max()) & (known.sum() > 20)
         for side, stretch in zip(agreeing, (slice(-1), slice(1, None)), strict=True):
-            is_sum = np.isclose(own, sums[stretch], rtol=1e-3, atol=0)
-            is_mean = np.isclose(own * counts[stretch], sums[stretch], rtol=5e-3, atol=0)
-            side += ((is_sum | is_mean) & (counts[stretch] > 0)) | dwarfs
+            total, count = sums[stretch], counts[stretch]
+            rounding = np.minimum(1e-3 * np.abs(own), 0.05 * spread * count) + 1e-9 * np.abs(own)
+            is_mean = np.abs(own * count - total) < 0.03 * spread * count
+            agrees = ((np.abs(own - total) <= rounding) | is_mean) & (count > 0)
+            side += agrees | dwarfs
+            shown |= bool(((agrees & (count > 1)) | dwarfs).any())  # one row may be a mere twin
         filled += ~np.isnan(own)
-    return np.asarray(2 * agreeing.max(axis=0) > filled)
+    return np.asarray((2 * agreeing.max(axis=0) > filled) & shown)
 
 
 def _closes(cells: pl.DataFrame, labels: Container[str], *, whole: bool) -> bool:
@@ -118,9 +123,8 @@ def _closes(cells: pl.DataFrame, labels: Container[str], *, whole: bool) -> bool
         wordier = len(note.split()) > 1 + max((len(c.split()) for c in above(words[0])), default=0)
         return among_figures(words[0]) or wordier or note.startswith(("#", "*")) or ": " in note
     # With no label and no blank, a few rows could add up by chance.
-    return _sums_in_last_row(cells, whole=whole) >= (
-        1 if gaps else 2 if cells.height > 8 else math.inf
-    )
+    needed = 1 if gaps else 2 if cells.height > 8 else math.inf
+    return _sums_in_last_row(cells, whole=whole) >= needed
 
 
 def _as_floats(column: pl.Series) -> pl.Series:
@@ -137,9 +141,8 @@ def _figures(cells: pl.DataFrame, row: int = -1) -> Iterator[pl.Series]:
     """The columns that have a number in this row, as floats."""
     for column in cells:
         written = column.dtype == pl.String and is_figure((column[row] or "").strip())
-        if (written or column.dtype.is_numeric()) and (found := _as_floats(column))[
-            row
-        ] is not None:
+        found = _as_floats(column) if written or column.dtype.is_numeric() else None
+        if found is not None and found[row] is not None:
             yield found
 
 
