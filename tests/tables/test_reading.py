@@ -396,3 +396,10 @@ def test_a_brand_called_total_is_data_however_alike_the_numbers(rng, save, rows)
         place = rng.normal([48.85, 2.35, 1.8], [0.02, 0.002, 0.004], (rows, 3)).round(4)
         data = pl.DataFrame(place).with_columns(year=2024, brand=pl.Series(brands))
         assert read_table(save(data.write_csv())).height == rows
+
+
+def test_aligned_text_with_a_thousands_comma_in_every_row(save):
+    table = read_table(
+        save("name   pop     y\nA      1,500   2.5\nB      12,250  3.5\nC      2,000   1\n")
+    )
+    assert table["pop"].to_list() == [1500, 12250, 2000]

@@ -73,6 +73,11 @@ def _head(text: str, separator: str) -> list[tuple[int, list[str]]]:
     return [record for _, record in zip(range(_HEAD_ROWS), _records(text, separator), strict=False)]
 
 
+def _commas_within_aligned_numbers(text: str) -> bool:
+    lines = [line.strip() for line in text[:20_000].splitlines()[:50] if line.strip()]
+    return all("  " in line and not re.search(r"(?<!\d),|,(?!\d)", line) for line in lines)
+
+
 def _find_separator(text: str) -> str:
     """The one that gives most lines the same number of cells. A comma may be a decimal, so it
     yields to the others, and spaces yield to all."""
@@ -95,6 +100,8 @@ def _find_separator(text: str) -> str:
         first = widths.index(width)
         if first == 1 == widths[0] and (spaces or re.match(r".*\s+(-?\d+,\d+\s+){2}", text + "\n")):
             continue  # one column with a name, whose cells hold spaces or decimal commas
+        if separator == "," and widths[0] == 1 and _commas_within_aligned_numbers(text):
+            continue
         agreeing = [w == width or (not spaces and 1 < w < width) for w in widths[first:]]
         share = sum(agreeing) / (len(agreeing) + 0.5 * min(first, 2))
         if share > best_share * (1 if spaces else 1.1) or (best == _ONE_COLUMN and share > 0.5):
