@@ -13,7 +13,7 @@ import numpy as np
 import polars as pl
 
 from foldfit.auto import model_file, training
-from foldfit.auto.applying import Applied, apply_in_pieces, score_in_pieces
+from foldfit.auto.applying import predict_in_pieces, score_in_pieces
 from foldfit.auto.fitted import Fitted
 from foldfit.auto.options import Options, parse_size, split_reading
 from foldfit.auto.preparing import prepare_table, typed_table
@@ -70,10 +70,8 @@ class Model:
         **reading_options: Any,
     ) -> Iterator[pl.DataFrame]:
         """The columns of `foldfit predict`, a batch of rows at a time, in the order of `data`."""
-        applied = Applied(self._fitted, level, keep)
-        yield from apply_in_pieces(
-            applied, self._source(data, reading_options, keep), _budget(memory)
-        )
+        source = self._source(data, reading_options, keep)
+        yield from predict_in_pieces(self._fitted, source, _budget(memory), level, keep)
 
     def _columns(self, data: Any, names: list[str], **options: Any) -> list[Any]:
         frame = pl.concat([*self.batches(data, **options)])  # or warnings would blame Polars

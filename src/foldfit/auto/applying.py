@@ -1,7 +1,6 @@
 """Predicting and scoring new tables, a piece at a time."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
 from typing import Any, TypeVar
 
 import polars as pl
@@ -46,32 +45,22 @@ def _each_table(
         yield result
 
 
-@dataclass(frozen=True)
-class Applied:
-    fitted: Fitted
-    level: float | None
-    keep: Sequence[str]
-
-    def __call__(self, table: Table, surprises: Surprises) -> pl.DataFrame:
-        fitted = self.fitted
-        kept = [
-            table.cells[name] for name in dict.fromkeys(table.find(n, "--keep") for n in self.keep)
-        ]
+def predict_in_pieces(
+    fitted: Fitted, source: Source, budget: Budget, level: float | None, keep: Sequence[str]
+) -> Iterator[pl.DataFrame]:
+    def predict(table: Table, surprises: Surprises) -> pl.DataFrame:
+        kept = [table.cells[name] for name in dict.fromkeys(table.find(n, "--keep") for n in keep)]
         typed = fitted.schema.typed(table)
         x = fitted.schema.matrix(typed)
         flagged = surprises.add(typed, x)
         columns: dict[str, Any] = {"prediction": fitted.predictor.predict(x)}
-        if self.level is not None:
-            columns["lower"], columns["upper"] = fitted.interval(
-                x, columns["prediction"], self.level
-            )
+        if level is not None:
+            columns["lower"], columns["upper"] = fitted.interval(x, columns["prediction"], level)
         columns["extrapolated"] = flagged
         kept = [cells.alias(cells.name + " (kept)" * (cells.name in columns)) for cells in kept]
         return pl.DataFrame([*kept, *(pl.Series(name, values) for name, values in columns.items())])
 
-
-def apply_in_pieces(applied: Applied, source: Source, budget: Budget) -> Iterator[pl.DataFrame]:
-    return _each_table(applied, applied.fitted, source, budget)
+    return _each_table(predict, fitted, source, budget)
 
 
 def score_in_pieces(fitted: Fitted, source: Source, budget: Budget) -> dict[str, Any]:

@@ -90,11 +90,11 @@ def content_hashes(typed: pl.DataFrame, names: list[str], seed: int) -> Hashes:
     hashes = np.zeros(typed.height, np.uint64)
     for name in names:
         hash_column(_as_floats(typed[name]), salts(1, seed + _digest(fold_name(name)))[0], hashes)
-    return np.asarray(mix(hashes))
+    return mix(hashes)
 
 
 def position_hashes(start: int, count: int, seed: int) -> Hashes:
-    return np.asarray(mix(np.arange(start, start + count, dtype=np.uint64) + salts(1, seed)))
+    return mix(np.arange(start, start + count, dtype=np.uint64) + salts(1, seed))
 
 
 def replicates_by_chance(typed: pl.DataFrame, names: list[str], hashes: Hashes) -> bool:

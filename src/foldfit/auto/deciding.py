@@ -176,14 +176,14 @@ def decide(
     options: Options,
     census: Census | None = None,
 ) -> Decision:
-    """The schema of the rows that have a target. No target value plays a part."""
-    usable = pl.Series(has_target(typed, roles.target, codes))
+    """The schema of the rows that have a target. Its values serve only to tell copied rows."""
+    usable = typed.filter(has_target(typed, roles.target, codes))
     notes: list[str] = []
     found = {}
     for name in roles.predictors:
         cells, kept = typed[name], roles.named or name == roles.time or len(roles.predictors) == 1
         found[name] = _describe(
-            cells.filter(usable),
+            usable[name],
             codes.get(name, []),
             census,
             notes,
@@ -191,7 +191,7 @@ def decide(
             timed=name == roles.time,
         )
         # Rows without a target leave gaps in a counter.
-        gappy = cells.dtype == pl.Float64 and not census and not usable.all()
+        gappy = cells.dtype == pl.Float64 and not census and usable.height < typed.height
         if gappy and _describe(cells, [], None, [], kept=kept)[1] == "row counter":
             found[name] = found[name][0], "row counter"
     dropped = {
@@ -228,9 +228,9 @@ def decide(
         if why in ("row counter", "identifier")
     ]
     target = Column(roles.target, "number", missing_codes=codes.get(roles.target, []))
-    rows = census.rows if census else int(usable.sum())
+    rows = census.rows if census else usable.height
     free = not (roles.group or roles.time)
-    replicated = free and _are_replicates(typed.filter(usable), roles.target, columns, rows)
+    replicated = free and _are_replicates(usable, roles.target, columns, rows)
     target, *columns = (replace(c, unit=units.get(c.name, "")) for c in (target, *columns))
     missing = list(options.reading.missing)
     schema = Schema(target, columns, roles.weights, roles.group, roles.time, missing, replicated)

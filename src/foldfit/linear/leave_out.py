@@ -124,12 +124,10 @@ def leave_one_out(
     return out
 
 
-def merge_copies(rows: Rows, groups: Indices) -> Rows:
+def _merge_copies(rows: Rows, groups: Indices, firsts: Indices) -> Rows:
     """One row for each group of equal rows, with their total weight: the same least squares."""
-    firsts = np.empty(groups.max() + 1, np.intp)
     if len(firsts) == len(rows):
         return rows
-    firsts[groups] = np.arange(len(rows))
     return Rows(rows.x[firsts], rows.y[firsts], totals(groups, rows.all_weights))
 
 
@@ -151,14 +149,12 @@ def choose_penalty(rows: Rows, terms: Terms, *, intercept: bool) -> tuple[float,
     content = rows.x
     if is_sparse(content):
         content = dense(content @ np.random.default_rng(0).random((content.shape[1], 2)))
-    distinct = merge_copies(rows, copy_groups(content, rows.y)[0])
+    distinct = _merge_copies(rows, *copy_groups(content, rows.y))
     equations, spectrum = decompose(distinct, terms, np.array([0.0, 1.0]), intercept=intercept)
     alphas = penalty_range(spectrum.values)
     errors = np.zeros(len(alphas))
     for part in spans(len(distinct), max(2**15 // rows.y.shape[1], 2 * terms.count)):
-        predictions, own = (
-            leave_one_out(distinct, equations, spectrum, alphas, part),
-            distinct.take(part),
-        )
+        own = distinct.take(part)
+        predictions = leave_one_out(distinct, equations, spectrum, alphas, part)
         errors += squared_error(predictions, own.y, own.all_weights).sum(axis=1)
     return float(alphas[errors.argmin()]), (equations, spectrum) if distinct is rows else None

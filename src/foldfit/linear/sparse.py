@@ -52,15 +52,11 @@ def _there_and_back(
 ) -> None:
     """Add A'W(A vector - shift) for a CSR matrix A, using each row twice while it is in cache."""
     for row in range(len(weights)):
-        start, stop = np.uint64(starts[row]), np.uint64(starts[row + 1])
-        along, other, one = -shift, 0.0, np.uint64(1)  # two sums overlap their additions
-        for at in range(start + one, stop, np.uint64(2)):
-            along += values[at - one] * vector[np.uint32(places[at - one])]
-            other += values[at] * vector[np.uint32(places[at])]
-        if (stop - start) & one:
-            along += values[stop - one] * vector[np.uint32(places[stop - one])]
-        along = (along + other) * weights[row]
-        for at in range(start, stop):
+        entries, along = range(np.uint64(starts[row]), np.uint64(starts[row + 1])), -shift
+        for at in entries:
+            along += values[at] * vector[np.uint32(places[at])]
+        along *= weights[row]
+        for at in entries:
             out[np.uint32(places[at])] += along * values[at]
 
 

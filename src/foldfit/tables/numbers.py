@@ -20,15 +20,13 @@ def currencies(cells: pl.Series) -> list[str]:
 def same_unit(one: str, other: str) -> bool:
     """Whatever their case and number, except that mW is not MW."""
     if (
-        {one[0], other[0]} == {"m", "M"}
-        and len(one) == 2
+        len(one) == 2
         and one[1:] == other[1:] != one[1:].lower()
+        and {one[0], other[0]} == set("mM")
     ):
         return False
-    return (
-        len({(unit.rstrip("s.") if len(unit) > 2 else unit).casefold() for unit in (one, other)})
-        == 1
-    )
+    first, second = (name.rstrip("s.") if len(name) > 2 else name for name in (one, other))
+    return first.casefold() == second.casefold()
 
 
 def unit(cells: pl.Series) -> str:

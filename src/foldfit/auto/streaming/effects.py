@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from foldfit.auto.families.identifiers import Effects, Levels, level_codes
-from foldfit.auto.families.members import Local, Member
+from foldfit.auto.families.members import Constant, Local, Member
 from foldfit.auto.streaming.passes import Answer, Request, Stream
 from foldfit.blocks.rows import Floats, Indices, Rows, totals
 
@@ -18,16 +18,14 @@ from foldfit.blocks.rows import Floats, Indices, Rows, totals
 class _LevelSums:
     """A request for rows, weighted squared residuals, and each level's weight and residual."""
 
-    member: Member
+    member: Member  # whose last part is yet to be fitted
     over: str
     slot: int
     levels: int
 
     def of(self, rows: Rows, folds: list[Indices], test: Indices) -> Answer:
         rows = rows.take(np.concatenate(folds)) if self.over == "folds" else rows
-        left = self.member.link.forward(rows.y[:, 0]) - sum(
-            p.predict(rows.x) for p in self.member.parts
-        )
+        left = self.member.left_for_last(rows).y[:, 0]
         codes, weights = level_codes(rows.x, self.slot, self.levels), rows.all_weights
         by_level = (totals(codes, values, self.levels + 1) for values in (weights, weights * left))
         return [len(rows), weights @ left**2, *by_level]
@@ -71,7 +69,9 @@ def refit_effects(stream: Stream, members: list[tuple[Member, str]]) -> list[Mem
         requests: list[Request] = []
         for (member, over), own in zip(members, effects, strict=True):
             parts = [p for p in _with_effects(member, own).parts if not isinstance(p, Local)]
-            requests.append(_LevelSums(replace(member, parts=parts), over, slot, levels))
+            requests.append(
+                _LevelSums(replace(member, parts=[*parts, Constant(0.0)]), over, slot, levels)
+            )
         for own, answer in zip(effects, stream.answer_now(requests), strict=True):
             own[slot] = _refitted(own.get(slot, np.zeros(levels + 1)), *answer)
     return [

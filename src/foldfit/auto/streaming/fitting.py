@@ -1,8 +1,8 @@
 """Fitting a table that does not fit in memory.
 
-After the survey, one more pass gives everything. Each piece is reduced to least-squares summaries
-that merge, and writes out the rows that local methods need. Every model is made twice: without
-the test rows, to be scored on them, and with all rows, to be kept.
+After the survey and any passes for identifiers, one more gives the rest. Each piece is reduced to
+least-squares summaries that merge, and writes out the rows that local methods need. Every model is
+made twice: without the test rows, to be scored on them, and with all rows, to be kept.
 """
 
 from collections.abc import Callable
