@@ -3,6 +3,7 @@
 Numba's own `parallel=True` is unsafe under user threads and forks, so it is never used.
 """
 
+import math
 import os
 import threading
 from collections.abc import Callable, Iterable, Iterator
@@ -12,6 +13,8 @@ from contextvars import ContextVar, copy_context
 from functools import cache
 from typing import Any, TypeVar
 
+import proclimits
+
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
@@ -19,12 +22,20 @@ _limit: ContextVar[int | None] = ContextVar("thread_limit", default=None)
 _holds_blas: ContextVar[bool] = ContextVar("holds_blas", default=False)
 
 
+@cache
+def _cpu_quota() -> float:
+    """The cores' worth of time that a container or a service may use."""
+    return proclimits.get_cpu_limit() or math.inf
+
+
 def thread_count() -> int:
     if limit := _limit.get():
         return limit
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     asked = os.environ.get("OMP_NUM_THREADS", "").split(",")[0].strip()
-    return int(asked) if asked.isdigit() and int(asked) > 0 else cores or 1
+    if asked.isdigit() and int(asked) > 0:
+        return int(asked)
+    return math.ceil(min(cores or 1, _cpu_quota()))
 
 
 @contextmanager

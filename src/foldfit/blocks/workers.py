@@ -1,15 +1,18 @@
 """Who works on the pieces of a large table: this process's threads, or a Dask cluster."""
 
 import os
+import time
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import CancelledError, Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from contextvars import copy_context
 from dataclasses import dataclass
+from functools import partial
 from itertools import islice, starmap
-from pathlib import Path
 from typing import Any, TypeVar
+
+import proclimits
 
 from foldfit.blocks import progress
 from foldfit.blocks.threads import limit_threads, one_blas_thread, thread_count
@@ -17,6 +20,9 @@ from foldfit.errors import InputError
 
 Result = TypeVar("Result")
 _CONNECT_SECONDS = 8
+_PATIENCE_SECONDS = 30  # with a cluster that has no workers: time enough to restart one
+_POLL_SECONDS = 1.0
+_USUAL_MEMORY = 2**33  # where the system does not say
 _RESERVED = 400 * 10**6  # for Python, its libraries and the compiler
 
 
@@ -35,17 +41,9 @@ class Piece:
 
 def available_memory() -> int:
     """Half of what this machine, or its container, has."""
-    total = (
-        os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
-        if hasattr(os, "sysconf")
-        else 2**33
-    )
-    for limit in map(
-        Path, ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
-    ):
-        if limit.is_file() and (text := limit.read_text().strip()).isdigit():
-            total = min(total, int(text))
-    return total // 2
+    limited = proclimits.get_memory_budget()
+    total = limited.limit if limited else proclimits.get_machine_memory_bytes()
+    return (total or _USUAL_MEMORY) // 2
 
 
 @dataclass(frozen=True)
@@ -76,13 +74,59 @@ def _alone(work: Callable[[int, Any], Result], number: int, read: Any, *argument
         return work(number, read(*argument))
 
 
-def _in_order(futures: Iterator[Any], ahead: int) -> Iterator[Any]:
+def _in_order(futures: Iterator[Any], ahead: int, result_of: Callable[[Any], Any]) -> Iterator[Any]:
     """The results of tasks that start as `futures` is read, with at most `ahead` under way."""
     waiting = deque(islice(futures, ahead))
     while waiting:
-        result = waiting.popleft().result()
+        result = result_of(waiting.popleft())
         waiting.extend(islice(futures, 1))
         yield result
+
+
+def _cluster_threads(client: Any) -> int:
+    return sum(client.nthreads(callback_timeout=_PATIENCE_SECONDS).values())
+
+
+def _fetch(client: Any, task: Any) -> Any:
+    """A task's result, however slow, while there are workers. Dask alone would wait for ever."""
+    import asyncio
+
+    # Even a finished task's result can be lost with its worker, so the transfer is watched too.
+    gathering = client.gather(task, asynchronous=True)
+    fetching = asyncio.run_coroutine_threadsafe(gathering, client.loop.asyncio_loop)
+    last_staffed = time.monotonic()
+    while not wait([fetching], _POLL_SECONDS).done:
+        if _cluster_threads(client):
+            last_staffed = time.monotonic()
+        elif time.monotonic() - last_staffed > _PATIENCE_SECONDS:
+            task.cancel()
+            raise InputError(
+                f"Every Dask worker was lost, and none has joined in {_PATIENCE_SECONDS} seconds. "
+                "See their logs, start some with `dask worker`, and fit again."
+            )
+    return fetching.result()
+
+
+@contextmanager
+def _naming_losses(client: Any) -> Iterator[None]:
+    """Faults of the cluster become InputErrors. Those of the tasks pass as they are."""
+    from distributed import KilledWorker
+    from distributed.comm import CommClosedError
+
+    try:
+        yield
+    except KilledWorker:
+        raise InputError(
+            "Dask workers keep dying on one piece of the table. If their logs say that the "
+            "memory ran out, give a lower --memory, or smaller partitions."
+        ) from None
+    except Exception as error:
+        cut_off = isinstance(error, CancelledError | CommClosedError | TimeoutError)
+        if not cut_off and client.status == "running":
+            raise
+        raise InputError(
+            "The Dask scheduler was lost, or has dropped the work. See its log, and fit again."
+        ) from error
 
 
 class Workers:
@@ -120,7 +164,7 @@ class Workers:
             for number, piece in enumerate(pieces)
         )
         try:
-            yield from _in_order(tasks, 3 * threads)
+            yield from _in_order(tasks, 3 * threads, Future.result)
         finally:
             pool.shutdown(cancel_futures=True)
 
@@ -129,7 +173,6 @@ class Workers:
     ) -> Iterator[Result]:
         import dask
 
-        ahead = 3 * max(sum(self.client.nthreads().values()), 1)
         shared = dask.delayed(work, traverse=False, name=f"foldfit-{os.urandom(8).hex()}")
 
         def start(number: int, piece: Piece) -> Any:
@@ -139,7 +182,10 @@ class Workers:
                 dask.delayed(_alone)(shared, number, read, *arguments), retries=0
             )
 
-        yield from _in_order(starmap(start, enumerate(pieces)), ahead)
+        with _naming_losses(self.client):
+            ahead = 3 * max(_cluster_threads(self.client), 1)
+            tasks = starmap(start, enumerate(pieces))
+            yield from _in_order(tasks, ahead, partial(_fetch, self.client))
 
 
 @contextmanager
@@ -173,4 +219,10 @@ def workers_at(address: str | None, *, use_running_client: bool) -> Iterator[Wor
             raise InputError(
                 f"The scheduler at {address} has no workers. Start some with `dask worker`."
             ) from None
-        yield Workers(client)
+        try:
+            yield Workers(client)
+        finally:
+            # Closed while it tries to reconnect, a client would log tracebacks.
+            deadline = time.monotonic() + 2 * _CONNECT_SECONDS
+            while client.status in ("connecting", "closing") and time.monotonic() < deadline:
+                time.sleep(_POLL_SECONDS)
