@@ -26,7 +26,7 @@ from foldfit.bases import PlainTerms
 from foldfit.bases.polynomial import PolynomialTerms
 from foldfit.bases.radial import RadialTerms
 from foldfit.bases.spline import SplineTerms
-from foldfit.blocks.atomic import replacing
+from foldfit.blocks.atomic import replacing, sole_writer
 from foldfit.errors import InputError
 from foldfit.linear.formula import Formula
 from foldfit.selection.conformal import Intervals
@@ -125,11 +125,12 @@ def save(fitted: Fitted, path: Path) -> None:
     header = json.dumps({"format": "foldfit", "version": FORMAT_VERSION, "model": description})
     stores, folder = stores_of(fitted), rows_folder(path.resolve())
     arrays["model.json"] = np.frombuffer(header.encode(), np.uint8)
-    with replacing(path) as file:
-        for store in stores:
-            store.copy_to(folder)
-        np.savez(file, **arrays)
-    StoredRows.remove_others(folder, stores)
+    with sole_writer(path):  # or one save would clear away the rows of another
+        with replacing(path) as file:
+            for store in stores:
+                store.copy_to(folder)
+            np.savez(file, **arrays)
+        StoredRows.remove_others(folder, stores)
 
 
 def _read_archive(path: Path) -> dict[str, Any]:
