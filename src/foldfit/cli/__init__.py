@@ -14,6 +14,6 @@ def main() -> None:
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(128 + signal.SIGTERM))
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # foldfit's own threads do the work
     try:
-        app(prog_name="foldfit")
+        app(prog_name="foldfit", windows_expand_args=False)  # a glob is one table
     finally:
         gc.freeze()  # nor is it worth tracing them on the way out
