@@ -12,7 +12,7 @@ from foldfit.auto.families.catalogue import heeding
 from foldfit.auto.families.validation import Validation, first_tied
 from foldfit.auto.fitted import Tested
 from foldfit.auto.options import SETTINGS, Options
-from foldfit.auto.preparing import Prepared
+from foldfit.auto.preparing import Prepared, read_test_file
 from foldfit.auto.summary import plain_json, test_figures
 from foldfit.blocks.paths import squared_error
 from foldfit.blocks.rows import Floats, Split, Splits, tested_rows
@@ -21,6 +21,11 @@ from foldfit.linear.paths import LinearPath
 from foldfit.selection.splits import TEST_SHARES, TEST_SHUFFLE
 
 _MOST_VALUES, _MOST_TRAINING_SCORES = 1000, 5000
+_OPTIONS_OF_FIT_ALONE = {
+    "models": "the setting that it varies decides the model",
+    "memory": "it reads the whole table into memory",
+    "scheduler": "it runs in this process",
+}
 
 
 def parse_values(name: str, given: Any) -> list[Any]:
@@ -48,6 +53,9 @@ def parse_values(name: str, given: Any) -> list[Any]:
 
 def take_range(options: dict[str, Any]) -> tuple[str, list[Any]]:
     """The setting to vary and its values, which are removed from `options`."""
+    for name, reason in _OPTIONS_OF_FIT_ALONE.items():
+        if options.get(name) is not None:
+            raise InputError(f"A study takes no --{name}: {reason}. Leave it out.")
     given = {name: options.pop(name, None) for name in SETTINGS}
     ranges = {name: parse_values(name, value) for name, value in given.items() if value is not None}
     if ranges.keys() == {"degree", "alpha"}:  # one may be held fixed while the other varies
@@ -98,7 +106,7 @@ class _Range:
         return grid.path.predict(grid.rows, grid.place(x))[:, :, 0]
 
     def errors(self, data: Dataset, splits: Splits) -> Floats:
-        """Prepared, then validation mean squares, by value."""
+        """Training, then validation mean squares, by value."""
         sums, weights = np.zeros((2, len(self.values))), np.zeros((2, 1))
         for number in range(len(splits)):
             split = splits[number]
@@ -115,26 +123,42 @@ class _Range:
         return np.asarray(sums / weights)
 
 
+def _divide(read: Prepared, split: Any, options: Options) -> tuple[Dataset, Dataset, Split | None]:
+    """The rows to choose on, the test rows, and the former's one split unless folds choose."""
+    data = read.data
+    if split is not None and options.folds:
+        raise InputError("Give --split or --folds, not both.")
+    shares = TEST_SHARES if split is None else parse_split(split)
+    if options.test is None:
+        parts = data.layout.parts(shares, TEST_SHUFFLE)
+        tested = parts == parts.max()
+        known, test, parts = data.take(~tested), data.take(tested), parts[~tested]
+        if len(shares) == 2:
+            return known, test, None
+    else:
+        if len(shares) == 3:
+            raise InputError(
+                "With --test, --split takes the training and validation shares alone, as in "
+                f"75/25, not {split!r}."
+            )
+        known, test = data, read_test_file(read, options)
+        if split is None:
+            return known, test, None
+        parts = data.layout.parts(shares, TEST_SHUFFLE)
+    return known, test, Split(np.flatnonzero(parts == 0), np.flatnonzero(parts == 1))
+
+
 def study(
     read: Prepared, parameter: str, values: list[Any], split: Any, options: Options
 ) -> dict[str, Any]:
     """Choose on validation rows, refit on those and the training rows, then score the test rows."""
-    data, layout = read.data, read.data.layout
+    data = read.data
     if parameter in ("degree", "alpha") and not data.slots.numbers:
         raise InputError(f"A study of --{parameter} needs a column of numbers.")
-    if split is not None and options.folds:
-        raise InputError("Give --split or --folds, not both.")
-    shares = TEST_SHARES if split is None else parse_split(split)
-    parts = layout.parts(shares, TEST_SHUFFLE)
-    known, test = data.take(parts < parts.max()), data.take(parts == parts.max())
-    splits: Splits
-    if len(shares) == 3:
-        inner = parts[parts < 2]
-        splits = [Split(np.flatnonzero(inner == 0), np.flatnonzero(inner == 1))]
-    else:
-        if options.folds:
-            layout.fold_shares(options.folds)
-        splits = Validation(known, options.folds or 10, None).splits
+    known, test, single = _divide(read, split, options)
+    if options.folds:
+        data.layout.fold_shares(options.folds)
+    splits: Splits = [single] if single else Validation(known, options.folds or 10, None).splits
     setting = _Range(parameter, values, options)
     train_errors, validation_errors = setting.errors(known, splits)
     # A low degree is the simple end of its range, and so is a large k, bandwidth or penalty.
@@ -166,19 +190,20 @@ def study(
             f"The best {parameter}, {values[best]:g}, is at the edge of the range: widen it."
         )
     validated = sum(map(len, tested_rows(splits)))
+    method = "holdout" if options.test is None else "file"
     result = {
         "target": read.summary["target"],
         "parameter": parameter,
-        "model": heeding(parameter)[0],
+        "model": "polynomial" if (options.degree or 1) > 1 else heeding(parameter)[0],
         "rows": {
-            "train": len(known) - validated * (len(shares) == 3),
+            "train": len(single.train) if single else len(known),
             "validation": validated,
             "test": len(test),
         },
-        "folds": None if len(shares) == 3 else len(splits),
+        "folds": None if single else len(splits),
         "curve": curve,
         "chosen": values[best],
-        "test": test_figures(Tested(test, predictions[best], "holdout")),
+        "test": test_figures(Tested(test, predictions[best], method)),
         "notes": read.summary["notes"],
         "warnings": warnings,
     }

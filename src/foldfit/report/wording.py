@@ -87,4 +87,5 @@ def study_procedure(study: dict[str, Any]) -> str:
         chosen = (
             f"Fitted on {rows['train']:,} rows, chosen on {rows['validation']:,}, refitted on both"
         )
-    return f"{chosen}, and scored once on {rows['test']:,} test rows."
+    tested = "rows of a separate table" if study["test"]["method"] == "file" else "test rows"
+    return f"{chosen}, and scored once on {rows['test']:,} {tested}."
