@@ -262,3 +262,62 @@ def test_leaving_out_the_only_row_of_a_level_equals_a_refit(rng, intercept, alph
         model, rest = LinearRegressor(alpha=alpha, fit_intercept=intercept), ~np.eye(40, dtype=bool)
         found = [model.fit(x[own], y[own], weights[own]).predict(x[~own])[0] for own in rest]
         assert -score == pytest.approx(np.average((found - y) ** 2, weights=weights), rel=1e-8)
+
+
+@pytest.fixture
+def two_scores():
+    def scorer(estimator, X, y):  # local, so that it is sent whole to other processes
+        errors = np.abs(estimator.predict(X) - y)
+        return {"typical": -errors.mean(), "worst": -errors.max()}
+
+    return scorer
+
+
+@pytest.fixture
+def line(rng):
+    x = rng.normal(size=(40, 3))
+    return x, x @ [1, 2, 3] + rng.normal(size=40)
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.FitFailedWarning", "ignore:One or more")
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"refit": "worst", "return_train_score": True},
+        {"refit": "typical", "error_score": -99, "n_jobs": 2},
+        {"refit": False},
+    ],
+    ids=str,
+)
+def test_a_scorer_may_return_a_dict(line, two_scores, options):
+    grid = {"alpha": [-1, 0.1, 3, 100]}  # the first cannot be fitted
+    ours, theirs = (
+        search(LinearRegressor(), grid, cv=KFold(4), scoring=two_scores, **options).fit(*line)
+        for search in (SearchCV, GridSearchCV)
+    )
+    assert ours.cv_results_.keys() == theirs.cv_results_.keys()
+    for name, values in theirs.cv_results_.items():
+        if name.endswith(("typical", "worst")):
+            np.testing.assert_allclose(ours.cv_results_[name], values)
+    for name in ("multimetric_", "scorer_", "best_params_", "best_score_"):
+        assert getattr(ours, name, None) == getattr(theirs, name, None)
+    if options["refit"]:
+        assert ours.score(*line) == pytest.approx(theirs.score(*line))
+
+
+@pytest.mark.parametrize("rule", ["best", "one_se"])
+def test_a_dict_of_scores_is_pooled_like_named_ones(line, two_scores, rule):
+    grid = {"alpha": [-1, 0.1, 3, 100]}
+    with pytest.warns(FitFailedWarning):
+        ours = SearchCV(Ridge(), grid, "loo", two_scores, rule, refit="typical").fit(*line)
+    grid["alpha"] = grid["alpha"][1:]
+    named = SearchCV(Ridge(), grid, "loo", "neg_mean_absolute_error", rule).fit(*line)
+    expected = [np.nan, *named.cv_results_["mean_test_score"]]
+    np.testing.assert_allclose(ours.cv_results_["mean_test_typical"], expected)
+    assert ours.best_params_ == named.best_params_
+
+
+@pytest.mark.parametrize("refit", [True, "absent"])
+def test_a_dict_of_scores_needs_refit_to_name_one(line, two_scores, refit):
+    with pytest.raises(InputError, match=r"one of \['typical', 'worst'\]"):
+        SearchCV(Ridge(), {"alpha": [1, 2]}, scoring=two_scores, refit=refit).fit(*line)

@@ -3,7 +3,7 @@
 import inspect
 import time
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -21,6 +21,8 @@ from foldfit.estimators.base import Offer, Regressor, check_weights, weighted
 from foldfit.selection.metrics import FROM_SQUARES, total_squares
 
 Settings = dict[str, Any]
+Scores = dict[str, float]
+SOLE = ""  # the name of a metric that was given alone
 
 
 class _Predicted(RegressorMixin, BaseEstimator):  # type: ignore[misc]
@@ -89,7 +91,7 @@ class Scoring:
         self.splits: Splits = Folds(np.arange(len(self.present)), len(self.present))
         if splits is not None:
             self.splits = splits if len(self.present) == self.count else self._renumbered(splits)
-        self.shape = len(metrics), self.parts, 1 if self.pooled else len(self.splits)
+        self.names = list(metrics)  # until a sole scorer turns out to return a dict
 
     def _renumbered(self, splits: Splits) -> list[Split]:
         """Splits of the rows of positive weight alone. One left with no test rows is dropped."""
@@ -105,16 +107,25 @@ class Scoring:
         per_row = values is not None and _row_count(values) == self.count
         return _safe_indexing(values, self.present[rows]) if per_row else values
 
-    def _judge(self, estimator: Any, X: Any, rows: Indices) -> list[float]:
+    def _judge(self, estimator: Any, X: Any, rows: Indices) -> Scores:
         if self.regresses and None not in self.metrics.values() and self._squares_suffice([rows]):
             tested = self._targets(rows)  # scikit-learn's checks take longer than a small fit
             predictions = np.reshape(estimator.predict(X), (1, *tested.y.shape))
-            return list(self._from_predictions(predictions, rows, tested)[0])
-        y, scores = self._take(self.y, rows), []
-        for scorer, takes_weights in zip(self.scorers.values(), self.weighted, strict=True):
+            found = self._from_predictions(predictions, rows, tested)[0]
+            return dict(zip(self.metrics, found, strict=True))
+        y = self._take(self.y, rows)
+        scores: Scores = {}
+        for (name, scorer), takes_weights in zip(self.scorers.items(), self.weighted, strict=True):
             extra = {"sample_weight": self._take(self.weights, rows)} if takes_weights else {}
-            scores.append(float(scorer(estimator, X, y, **extra)))
-        return scores
+            score = scorer(estimator, X, y, **extra)
+            scores |= score if name == SOLE and isinstance(score, Mapping) else {name: score}
+        return {name: float(score) for name, score in scores.items()}
+
+    def _listed(self, scores: Scores) -> list[float]:
+        """Apart from `_judge`, which may run in another process, where `names` would be lost."""
+        if self.names == [SOLE]:
+            self.names = list(scores)
+        return [scores[name] for name in self.names]
 
     # Plain refits
 
@@ -157,17 +168,25 @@ class Scoring:
                 raise errors[0]
             message = f"{len(errors)} fits failed and scored {self.error_score}: {errors[0]}"
             warnings.warn(message, FitFailedWarning, stacklevel=4)
-        for start in range(0, len(outcomes), count):
-            results, *times = zip(*outcomes[start : start + count], strict=True)
-            failed = [isinstance(result, Exception) for result in results]
-            scores = np.full(self.shape, self.error_score if any(failed) else 0.0, np.float64)
-            if self.pooled and not any(failed):
-                everyone, predicted = np.arange(count), _Predicted(np.concatenate(results))
-                scores[:, 0, 0] = self._judge(predicted, self._take(self.X, everyone), everyone)
-            elif not self.pooled:
-                for number in np.flatnonzero(np.logical_not(failed)):
-                    scores[:, :, number] = np.transpose(results[number])
-            yield scores, np.array(times)
+        by_candidate = [outcomes[start : start + count] for start in range(0, len(outcomes), count)]
+        # Every name must be known before a failed fit can be given its scores.
+        judged = [self._by_split([result for result, _, _ in own]) for own in by_candidate]
+        failure = np.full((self.parts, len(self.names)), self.error_score if errors else 0.0, float)
+        for by_split, own in zip(judged, by_candidate, strict=True):
+            scores = np.array([found or failure for found in by_split])
+            yield scores.T, np.array([times for _, *times in own]).T
+
+    def _by_split(self, results: list[Any]) -> list[list[list[float]] | None]:
+        """One candidate's scores as splits x parts x metrics, with None for a failed split."""
+        if self.pooled:
+            if any(isinstance(result, Exception) for result in results):
+                return [None]
+            everyone, predicted = np.arange(len(results)), _Predicted(np.concatenate(results))
+            results = [[self._judge(predicted, self._take(self.X, everyone), everyone)]]
+        return [
+            None if isinstance(result, Exception) else [self._listed(part) for part in result]
+            for result in results
+        ]
 
     # Paths
 
@@ -194,7 +213,8 @@ class Scoring:
             squares = squared_error(predictions, tested.y, tested.all_weights)
             return self._from_squares(squares, tested)
         shaped = predictions[:, :, 0] if np.ndim(self.y) == 1 else predictions
-        return np.array([self._judge(_Predicted(one), rows[:, None], rows) for one in shaped])
+        judged = (self._judge(_Predicted(one), rows[:, None], rows) for one in shaped)
+        return np.array([self._listed(scores) for scores in judged])
 
     def _along(self, offer: Offer, rows: Rows) -> Floats:
         """Settings x metrics x parts x splits."""

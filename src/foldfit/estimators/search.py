@@ -18,7 +18,7 @@ from foldfit.blocks.paths import Path
 from foldfit.blocks.rows import Floats, Folds, Split, Splits
 from foldfit.errors import InputError, check_choice, warn
 from foldfit.estimators.base import Regressor
-from foldfit.estimators.scoring import Scoring, Settings, configured, weights_for
+from foldfit.estimators.scoring import SOLE, Scoring, Settings, configured, weights_for
 from foldfit.selection.choice import edge_warning, simplest_within
 from foldfit.selection.splits import shuffled_folds
 
@@ -123,14 +123,20 @@ class SearchCV(MetaEstimatorMixin, BaseEstimator):  # type: ignore[misc]
             raise InputError("param_grid is empty. Give settings to try, like {'alpha': [0.1, 1]}.")
         return candidates
 
-    def _metrics(self) -> tuple[dict[str, Any], str | None]:
-        """The metrics by name, and the one that chooses."""
+    def _metrics(self) -> dict[str, Any]:
         if not isinstance(self.scoring, list | tuple | set | dict):
-            return {"score": self.scoring}, "score"
+            return {SOLE: self.scoring}
         named = self.scoring if isinstance(self.scoring, dict) else {m: m for m in self.scoring}
-        if self.refit and not callable(self.refit) and self.refit not in named:
-            raise InputError(f"With several scorers, refit must be False or one of {list(named)}.")
-        return named, self.refit if isinstance(self.refit, str) else None
+        self._chooser(list(named))  # a wrong `refit` fails before the work
+        return named
+
+    def _chooser(self, names: list[str]) -> str | None:
+        """The name in `cv_results_` of the metric that chooses."""
+        if names == [SOLE]:
+            return "score"
+        if self.refit and not callable(self.refit) and self.refit not in names:
+            raise InputError(f"With several scorers, refit must be False or one of {names}.")
+        return self.refit if isinstance(self.refit, str) else None
 
     def _follow_paths(
         self, scoring: Scoring, candidates: list[Settings]
@@ -183,7 +189,7 @@ class SearchCV(MetaEstimatorMixin, BaseEstimator):  # type: ignore[misc]
         **fit_params: Any,
     ) -> Self:
         check_choice("rule", self.rule, ("best", "one_se"))
-        candidates, (metrics, chooser) = self._candidates(), self._metrics()
+        candidates, metrics = self._candidates(), self._metrics()
         if y is None and get_tags(self.estimator).target_tags.required:
             raise InputError("SearchCV requires y to be passed, but the target y is None.")
         if get_config()["enable_metadata_routing"] and (sample_weight is not None or fit_params):
@@ -214,14 +220,15 @@ class SearchCV(MetaEstimatorMixin, BaseEstimator):  # type: ignore[misc]
             found |= {n: (*outcome, None) for n, outcome in zip(rest, refitted, strict=True)}
         scores, times, paths = zip(*(found[n] for n in range(len(candidates))), strict=True)
 
-        self.cv_results_ = _tabulate(candidates, np.array(scores), times, metrics, scoring.pooled)
+        chooser, names = self._chooser(scoring.names), [name or "score" for name in scoring.names]
+        self.cv_results_ = _tabulate(candidates, np.array(scores), times, names, scoring.pooled)
         self.n_splits_ = len(scoring.splits)
-        self.multimetric_ = isinstance(self.scoring, list | tuple | set | dict)
-        self.scorer_: Any = scoring.scorers if self.multimetric_ else scoring.scorers["score"]
+        self.multimetric_ = scoring.names != [SOLE]
+        self.scorer_: Any = scoring.scorers.get(SOLE, scoring.scorers)
         if callable(self.refit):
             self.best_index_ = int(self.refit(self.cv_results_))
         elif chooser:
-            self.best_index_ = self._choose(candidates, chooser, scoring, metrics[chooser])
+            self.best_index_ = self._choose(candidates, chooser, scoring)
             self.best_score_ = float(self.cv_results_[f"mean_test_{chooser}"][self.best_index_])
         else:
             return self
@@ -235,7 +242,7 @@ class SearchCV(MetaEstimatorMixin, BaseEstimator):  # type: ignore[misc]
             self.best_estimator_, self.refit_time_ = best, time.perf_counter() - began
         return self
 
-    def _choose(self, candidates: list[Settings], name: str, scoring: Scoring, metric: Any) -> int:
+    def _choose(self, candidates: list[Settings], name: str, scoring: Scoring) -> int:
         means = self.cv_results_[f"mean_test_{name}"]
         if np.isnan(means).all():
             raise InputError(
@@ -247,21 +254,22 @@ class SearchCV(MetaEstimatorMixin, BaseEstimator):  # type: ignore[misc]
                 warn(message)
             return best
         if scoring.pooled:
-            error = self._pooled_standard_error(candidates[best], scoring, metric)
+            error = self._pooled_standard_error(candidates[best], name, scoring)
         else:
             spread = self.cv_results_[f"std_test_{name}"][best]
             error = spread / np.sqrt(max(self.n_splits_ - 1, 1))
         return simplest_within(candidates, means, means[best] - error)
 
-    def _pooled_standard_error(self, settings: Settings, scoring: Scoring, metric: Any) -> float:
+    def _pooled_standard_error(self, settings: Settings, name: str, scoring: Scoring) -> float:
         """From how the same candidate's score varies over ten folds."""
         folds = min(10, scoring.count // 2)
         if folds < 2:
             return 0.0
-        grid = {name: [value] for name, value in settings.items()}
-        search = SearchCV(self.estimator, grid, folds, metric, refit=False)
+        grid = {key: [value] for key, value in settings.items()}
+        search = SearchCV(self.estimator, grid, folds, self.scoring, refit=False)
         search.fit(scoring.X, scoring.y, scoring.weights, **scoring.fit_params)
-        return float(np.nan_to_num(search.cv_results_["std_test_score"][0]) / np.sqrt(folds - 1))
+        spread = search.cv_results_[f"std_test_{name}"][0]
+        return float(np.nan_to_num(spread) / np.sqrt(folds - 1))
 
     @property
     def _best(self) -> Any:
@@ -277,8 +285,10 @@ class SearchCV(MetaEstimatorMixin, BaseEstimator):  # type: ignore[misc]
     def score(self, X: Any, y: Any = None, **params: Any) -> float:
         """The best estimator's score under `scoring`, as in `GridSearchCV`."""
         best = self._best
-        scorer: Any = self.scorer_[self.refit] if self.multimetric_ else self.scorer_
-        return float(scorer(best, X, y, **params))
+        if isinstance(self.scorer_, dict):
+            return float(self.scorer_[self.refit](best, X, y, **params))
+        score = self.scorer_(best, X, y, **params)
+        return float(score[self.refit] if self.multimetric_ else score)
 
     @property
     def n_features_in_(self) -> int:
@@ -305,7 +315,7 @@ def _check_varies(y: Any) -> None:
 
 
 def _tabulate(
-    candidates: list[Settings], scores: Floats, times: Any, metrics: dict[str, Any], pooled: bool
+    candidates: list[Settings], scores: Floats, times: Any, metrics: list[str], pooled: bool
 ) -> dict[str, Any]:
     results: dict[str, Any] = {}
     for row, step in enumerate(("fit", "score")):
