@@ -132,8 +132,7 @@ def _terms_for(train: Dataset, shared: AdditiveTerms) -> AdditiveTerms:
 def _choose_link(validation: Validation, terms: AdditiveTerms) -> tuple[Link, Floats]:
     """The transform that suits the additive fit best, in the user's units, and its variances."""
     data = validation.data
-    powers = [1.0, 0.5, 0.0][: 1 + (data.y.min() >= 0) + (data.y.min() > 0)]
-    links = [Link(power).covering(data.y) for power in powers]
+    links = Link.suiting(data.y)
 
     def transformed(rows: Rows) -> Rows:
         return replace(rows, y=np.hstack([link.forward(rows.y) for link in links]))
@@ -153,7 +152,7 @@ def _choose_link(validation: Validation, terms: AdditiveTerms) -> tuple[Link, Fl
     errors = [
         _aimed(link, values, validation)[1] for link, values in zip(links, found, strict=True)
     ]
-    best = int(np.argmin(np.array(errors) * [1 if power == 1 else 1.01 for power in powers]))
+    best = int(np.argmin(np.array(errors) * [1 if link.power == 1 else 1.01 for link in links]))
     return links[best], tuned[best]
 
 

@@ -15,6 +15,9 @@ from foldfit.linear.formula import Formula
 from foldfit.linear.spectrum import Equations
 from foldfit.linear.summary import Summary
 
+_STRAY_GAP = 100  # a target this many times below all the ordinary ones is a stray
+_MOST_STRAYS = 0.005  # as a share of the rows: any more are part of the pattern
+
 
 class Part(Protocol):
     def predict(self, x: Floats) -> Floats: ...
@@ -110,11 +113,25 @@ class Link:
     power: float = 1.0
     factor: float = 1.0
     ceiling: float | None = None  # before undoing, which would magnify a stray prediction
+    # The least ordinary target. Under log it stands in for any stray, even one that only the
+    # refit meets, whose logarithm would outweigh all the other rows.
+    floor: float = 0.0
+
+    @staticmethod
+    def suiting(y: Floats) -> list["Link"]:
+        """Those that can transform these targets, but for a few strays."""
+        lowest = np.sort(y)[: 1 + int(_MOST_STRAYS * len(y))]
+        above_gaps = lowest[1:][lowest[:-1] <= np.maximum(lowest[1:], 0) / _STRAY_GAP]
+        floor = float(above_gaps.max(initial=lowest[0]))
+        links = [Link(), Link(0.5), Link(0.0, floor=floor)][: 1 + (floor >= 0) + (floor > 0)]
+        return [link.covering(y) for link in links]
 
     def forward(self, y: Floats) -> Floats:
         if self.power == 1:
             return y
-        return np.log(np.maximum(y, 1e-300)) if self.power == 0 else np.maximum(y, 0) ** self.power
+        if self.power == 0:
+            return np.log(np.where(y > self.floor / _STRAY_GAP, y, self.floor))
+        return np.maximum(y, 0) ** self.power
 
     def back(self, values: Floats) -> Floats:
         if self.power == 1:
