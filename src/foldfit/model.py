@@ -5,7 +5,6 @@ import os
 import shlex
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +21,7 @@ from foldfit.blocks.rows import Floats, Mask
 from foldfit.blocks.threads import limit_threads, one_blas_thread
 from foldfit.blocks.workers import Budget, workers_at
 from foldfit.errors import InputError, warn
+from foldfit.tables.options import parse_lines
 from foldfit.tables.sources import Source, find_files, is_dask_frame
 
 PathLike = str | os.PathLike[str]
@@ -56,9 +56,8 @@ class Model:
         """What was read, the leaderboard, the choice, the test error and the warnings."""
         return copy.deepcopy(self._fitted.summary)
 
-    def _source(self, data: Any, options: dict[str, Any], as_text: Sequence[str] = ()) -> Source:
-        reading = self._fitted.schema.reading(split_reading(options)[0])
-        return Source(data, replace(reading, as_text=tuple(as_text)))
+    def _source(self, data: Any, options: dict[str, Any]) -> Source:
+        return Source(data, self._fitted.schema.reading(split_reading(options)[0]))
 
     def batches(
         self,
@@ -70,7 +69,7 @@ class Model:
         **reading_options: Any,
     ) -> Iterator[pl.DataFrame]:
         """The columns of `foldfit predict`, a batch of rows at a time, in the order of `data`."""
-        source = self._source(data, reading_options, keep)
+        source = self._source(data, reading_options)
         yield from predict_in_pieces(self._fitted, source, _budget(memory), level, keep)
 
     def _columns(self, data: Any, names: list[str], **options: Any) -> list[Any]:
@@ -147,6 +146,8 @@ def _command(verb: str, data: Any, target: Any, options: dict[str, Any]) -> str:
         )
         if name == "test":
             words += [flag, shown(value)]
+        elif name == "lines":
+            words += [flag, "..".join(str(end or "") for end in parse_lines(value))]
         elif name == "missing":
             words += [f"{flag}={item}" for item in values]
         elif values:
@@ -172,7 +173,7 @@ def _fit(data: Any, target: str, given: dict[str, Any], scratch: Path | None = N
     fits = Budget.of(options.memory).holds(source.size(), automatic=not options.models)
     with _computing(options):
         if fits and options.scheduler is None and not is_dask_frame(data):
-            read = prepare_table(source.read(), options)
+            read = prepare_table(source, options)
             fitted = training.train(read, options)
             points = read.data.rows.take(slice(2000))
         else:
@@ -203,12 +204,12 @@ def fit(data: Any, target: str, **options: Any) -> Model:
         check_output(path, data, options.get("test"))
     scratch = outputs["out"].resolve().parent if "out" in outputs else None
     model = _fit(data, target, options, scratch)
-    if "report" in outputs:
-        model.report(outputs["report"])
-    if "out" in outputs:
+    if "out" in outputs:  # first, so that a fault in a plot loses nothing
         model.save(outputs["out"])
     for message in model._fitted.summary["warnings"]:
         warn(message)
+    if "report" in outputs:
+        model.report(outputs["report"])
     return model
 
 
@@ -218,16 +219,14 @@ def load(path: PathLike) -> Model:
 
 def read_table(path: Any, target: str | None = None, **reading_options: Any) -> pl.DataFrame:
     """A Polars frame of every data row, typed as `fit` types it."""
-    reading, _ = split_reading(reading_options)
-    table = Source(path, reading).read()
-    typed = typed_table(table, target)
-    for message in table.remarks.warnings():
+    typed, warnings = typed_table(path, target, split_reading(reading_options)[0])
+    for message in warnings:
         warn(message)
     return typed
 
 
 def study(data: Any, target: str, **options: Any) -> dict[str, Any]:
-    """Prepared, validation and test errors over a range of `degree`, `k`, `bandwidth` or `alpha`.
+    """Training, validation and test errors over a range of `degree`, `k`, `bandwidth` or `alpha`.
 
     The options and the result are those of `foldfit study --json`.
     """
@@ -239,9 +238,9 @@ def study(data: Any, target: str, **options: Any) -> dict[str, Any]:
     checked = Options.of(target, options)
     source = Source(data, checked.reading)
     if report:
-        check_output(report, data)
+        check_output(report, data, checked.test)
     with _computing(checked):
-        read = prepare_table(source.read(), checked)
+        read = prepare_table(source, checked)
         result = studies.study(read, parameter, values, split, checked) | {"command": command}
     if report:
         from foldfit.report.pages import study_page

@@ -257,8 +257,8 @@ def test_pieces_skip_and_count_what_the_whole_does(table, tmp_path):
     (path := tmp_path / "t.csv").write_text("\n".join(lines))
     streamed, whole = (foldfit.fit(path, "y", degree=1, memory=m).summary for m in (SMALL, None))
     assert streamed["rows_read"] == whole["rows_read"] == ROWS
-    assert streamed["warnings"][0] == whole["warnings"][0]
-    assert "2 cells" in whole["warnings"][0]
+    assert streamed["warnings"][:2] == whole["warnings"][:2]
+    assert "2 cells" in whole["warnings"][1]
 
 
 @pytest.mark.parametrize("options", [{}, {"models": ["linear"]}], ids=str)

@@ -6,6 +6,7 @@ import io
 import json
 import os
 import re
+import warnings
 
 import numpy as np
 import pandas as pd
@@ -14,11 +15,12 @@ import pyarrow as pa
 import pytest
 import xlsxwriter
 from polars.testing import assert_frame_equal
+from reference.reading import in_pieces
 
 import foldfit
 from foldfit import FoldfitWarning, InputError, read_table
-from foldfit.tables.options import Reading
-from foldfit.tables.sources import Source
+
+pytestmark = pytest.mark.filterwarnings("ignore::foldfit.FoldfitWarning")
 
 CLEAN = pl.DataFrame(
     {
@@ -82,7 +84,7 @@ FORMS = {
     "month names": written(day="%a, %B %d, %Y"),
     "short months": written(day="%d-%b-%y"),
     "midnight": written(day="%d.%m.%Y 12:00 AM"),
-    "zoned": written(day="%Y-%m-%dT02:00:00+02:00"),
+    "zoned": written(day="%Y-%m-%dT00:00:00+02:00"),
     **{f"marker {m}": written(blank=m) for m in ("NA", "?", "#N/A", "***", "-", "#DIV/0!", "NaN")},
     "windows": written(end="\r\n"),
     "old mac": written(end="\r"),
@@ -113,31 +115,19 @@ FORMS = {
 }
 
 
-@pytest.fixture
-def save(tmp_path):
-    def to_file(content, name="table.dat"):
-        (tmp_path / name).write_bytes(content.encode() if isinstance(content, str) else content)
-        return tmp_path / name
-
-    return to_file
-
-
-@pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize("form", FORMS)
-def test_every_form_reads_as_the_clean_one(save, form):
-    assert_frame_equal(read_table(save(FORMS[form])), CLEAN)
+def test_every_form_reads_as_the_clean_one_and_only_lost_rows_are_warned_of(save, form):
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        assert_frame_equal(read_table(save(FORMS[form])), CLEAN)
+    assert len(caught) == bool(re.search("total|units|questions|repeated|excel", form))
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "cp1252", "utf-16", "utf-32"])
 @pytest.mark.parametrize("word", ["£", "€773", "m²", "Île", "à", "Genève"])
-@pytest.mark.parametrize("plain_rows", [3, 40_000])
+@pytest.mark.parametrize("plain_rows", [3, 120_000])
 def test_one_accent_anywhere_is_read_whole_and_in_pieces(save, encoding, word, plain_rows):
-    source = Source(
-        save(("a,b\n" + "plain,1.5\n" * plain_rows + f"{word},2\n").encode(encoding)), Reading()
-    )
-    assert source.read().cells["a"][-1] == word
-    with source.pieces(200_000) as pieces:
-        assert pieces[-1].load().cells["a"][-1] == word
+    path = save(("a,b\n" + "plain,1.5\n" * plain_rows + f"{word},2\n").encode(encoding))
+    assert read_table(path)["a"][-1] == in_pieces(path, 600_000)[0]["a"][-1] == word
 
 
 def test_another_code_page_is_asked_for(save):
@@ -149,12 +139,9 @@ def test_another_code_page_is_asked_for(save):
 
 def test_a_level_called_average_is_data(save):
     assert read_table(save("area,quality\n50,Good\n61,Poor\n75,Good\n80,Average\n")).height == 4
-    assert read_table(save("area,quality\n50,Good\n61,Poor\n75,Good\n62,Average\n")).height == 3
-    known = Reading(labels=frozenset(["average"]))
-    assert (
-        len(Source(save("area,quality\n50,Good\n61,Poor\n75,Good\n62,Average\n"), known).read())
-        == 4
-    )
+    with pytest.warns(FoldfitWarning, match="labelled like totals, but do not add up"):
+        assert len(read_table(save("area,quality\n50,Good\n61,Poor\n75,Good\n62,Average\n"))) == 4
+    assert len(read_table(save("g,a,b\np,50,1\nq,61,9\nr,75,2\nAverage,62,4\n"))) == 3
 
 
 @pytest.mark.parametrize(
@@ -208,8 +195,7 @@ def test_a_pipe_and_a_json_array_come_in_one_piece(save):
     os.write(writer, TEXT.encode())
     os.close(writer)
     for data in (f"/dev/fd/{reader}", save(FORMS["json array"])):
-        with Source(data, Reading()).pieces(100) as pieces:
-            assert [len(piece.load()) for piece in pieces] == [12]
+        assert_frame_equal(in_pieces(data, 100)[0], CLEAN)
     os.close(reader)
 
 
@@ -223,8 +209,8 @@ def test_frames_of_every_library():
 
 
 def test_what_is_skipped_is_counted(save):
-    notes = Source(save("Title\n" + FORMS["totals"]), Reading()).read().remarks.notes()
-    assert sorted(note.split(": ")[1] for note in notes) == ["1", "1", "2"]
+    summary = foldfit.fit(save("Title\n" + FORMS["totals"]), "share", degree=1).summary
+    assert sorted(note.split(": ")[1] for note in summary["notes"]) == ["1", "1", "2"]
 
 
 @pytest.mark.parametrize("options", [{}, {"no_header": True}])
@@ -362,8 +348,8 @@ def test_real_untidy_files(data):
     ],
 )
 def test_which_rows_are_data(save, lines, rows):
-    table = Source(save(lines.replace("|", "\n")), Reading()).read()
-    assert (len(table), table.names) == (rows, re.split("[,;]", lines.partition("|")[0]))
+    table = read_table(save(lines.replace("|", "\n")))
+    assert (len(table), table.columns) == (rows, re.split("[,;]", lines.partition("|")[0]))
 
 
 @pytest.mark.parametrize("every", [700, 15_000, 30_000])
@@ -371,9 +357,8 @@ def test_subtotals_are_skipped_whole_and_in_pieces(save, every):
     values = np.arange(60_000) % 97
     groups = values[: len(values) // every * every].reshape(-1, every)
     text = "".join("".join(f"r,{v}\n" for v in own) + f"r total,{own.sum()}\n" for own in groups)
-    source = Source(save("region,y\n" + text), Reading())
-    with source.pieces(100_000) as pieces:
-        assert sum(len(piece.load()) for piece in pieces) == len(source.read()) == groups.size
+    path = save("region,y\n" + text)
+    assert len(in_pieces(path, 100_000)[0]) == len(read_table(path)) == groups.size
 
 
 @pytest.mark.parametrize(

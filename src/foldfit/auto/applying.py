@@ -1,56 +1,60 @@
-"""Predicting and scoring new tables, a piece at a time."""
+"""Predicting and scoring new tables, a batch at a time."""
 
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from typing import Any, TypeVar
 
 import polars as pl
 
-from foldfit.auto.dataset import read_labelled
+from foldfit.auto.dataset import scored_rows
 from foldfit.auto.fitted import Fitted, Surprises
 from foldfit.auto.summary import plain_json
 from foldfit.blocks import progress
+from foldfit.blocks.threads import spans
 from foldfit.blocks.workers import Budget
+from foldfit.encoding.plan import Plan
+from foldfit.encoding.reader import read_pieces
 from foldfit.errors import InputError, warn
 from foldfit.selection.metrics import Errors
-from foldfit.tables.remarks import Remarks
-from foldfit.tables.sources import Source
-from foldfit.tables.table import Table
+from foldfit.tables.sources import Source, is_dask_frame
+from foldfit.tables.table import Header
 
 Result = TypeVar("Result")
 
 
-def _each_table(
-    work: Callable[[Table, Surprises], Result], fitted: Fitted, source: Source, budget: Budget
+def _each_batch(
+    work: Callable[[pl.DataFrame, list[pl.Series], Surprises], Result],
+    ask: Callable[[Header], Plan],
+    keep: Sequence[str],
+    fitted: Fitted,
+    source: Source,
+    budget: Budget,
 ) -> Iterator[Result]:
-    """Faults of the whole table are raised before its last result is yielded."""
-    surprises = Surprises(fitted.schema)
-    settled: dict[str, str] = {}
-    remarks = Remarks()
-    with source.pieces(budget.piece) as pieces:
-        with progress.task("Predicting", sum(piece.size for piece in pieces)) as advance:
-            rows = 0
-            for piece in pieces:
-                table = piece.load()
-                table.settled = settled
-                result = work(table, surprises)
-                remarks.add(table.remarks, rows)
-                rows += len(table)
-                advance(piece.size, len(table))
-                if piece is not pieces[-1]:
-                    yield result
-        remarks.respelled.clear()  # no value changes by that, so it is no cause for a warning
-        notes = (f"{source.name}: {note}" for note in remarks.notes())
-        for message in [*notes, *remarks.warnings(), *surprises.conclude(source.name)]:
+    """`work` takes typed and kept columns. Faults are raised before the last result is yielded."""
+    surprises, results = Surprises(fitted.schema), list[Result]()
+    whole = source.size() <= budget.piece and not is_dask_frame(source.data)
+    with source.pieces(None if whole else budget.piece) as pieces:
+        plan, found, parts = read_pieces(pieces, ask, source.name, in_memory=whole)
+        notes, warnings = plan.conclude(found)
+        kept = list(dict.fromkeys(plan.header.find(name, "--keep") for name in keep))
+        with progress.task("Predicting", found.rows) as advance:
+            for part in parts:
+                typed = fitted.schema.with_labels(part.typed(plan))
+                cells = [own.alias(name) for name, own in part.data.columns(kept).items()]
+                for span in spans(len(typed), budget.piece // (8 * typed.width)):
+                    yield from results
+                    results = [work(typed[span], [column[span] for column in cells], surprises)]
+                    advance(span.stop - span.start, span.stop - span.start)
+        notes = [f"{source.name}: {note}" for note in notes]
+        for message in [*notes, *warnings, *surprises.conclude(source.name)]:
             warn(message)
-        yield result
+        yield from results
 
 
 def predict_in_pieces(
     fitted: Fitted, source: Source, budget: Budget, level: float | None, keep: Sequence[str]
 ) -> Iterator[pl.DataFrame]:
-    def predict(table: Table, surprises: Surprises) -> pl.DataFrame:
-        kept = [table.cells[name] for name in dict.fromkeys(table.find(n, "--keep") for n in keep)]
-        typed = fitted.schema.typed(table)
+    def predict(typed: pl.DataFrame, kept: list[pl.Series], surprises: Surprises) -> pl.DataFrame:
         x = fitted.schema.matrix(typed)
         flagged = surprises.add(typed, x)
         columns: dict[str, Any] = {"prediction": fitted.predictor.predict(x)}
@@ -60,25 +64,25 @@ def predict_in_pieces(
         kept = [cells.alias(cells.name + " (kept)" * (cells.name in columns)) for cells in kept]
         return pl.DataFrame([*kept, *(pl.Series(name, values) for name, values in columns.items())])
 
-    return _each_table(predict, fitted, source, budget)
+    ask = partial(fitted.schema.plan, source.reading, keep=keep)
+    return _each_batch(predict, ask, keep, fitted, source, budget)
 
 
 def score_in_pieces(fitted: Fitted, source: Source, budget: Budget) -> dict[str, Any]:
-    errors = Errors()
+    errors, schema = Errors(), fitted.schema
 
-    def add(table: Table, surprises: Surprises) -> int:
-        data, typed = read_labelled(table, fitted.schema)
-        if len(data):
+    def add(typed: pl.DataFrame, _: object, surprises: Surprises) -> int:
+        if len(data := scored_rows(typed, schema)):
             surprises.add(typed[data.places], data.rows.x)
             layout, predictions = data.layout, fitted.predictor.predict(data.rows.x)
-            grouped = fitted.schema.replicated or table.match(fitted.schema.group or "")
-            keys = layout.keys if grouped else None
+            keys = layout.keys if schema.replicated or schema.group in typed.columns else None
             errors.add(data.y, predictions, data.rows.all_weights, keys, layout.times)
-        return len(table) - len(data)
+        return len(typed) - len(data)
 
-    unusable = sum(_each_table(add, fitted, source, budget))
+    ask = partial(schema.plan, source.reading, labelled=True)
+    unusable = sum(_each_batch(add, ask, (), fitted, source, budget))
     if not errors.rows:
-        raise InputError(f"{source.name} has no row with a value of {fitted.schema.target.name!r}.")
+        raise InputError(f"{source.name} has no row with a value of {schema.target.name!r}.")
     if unusable:
         warn(f"{unusable:,} rows have no target, or no weight, and are not scored.")
     return dict(plain_json(errors.describe("file")))

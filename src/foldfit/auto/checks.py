@@ -140,12 +140,14 @@ def _about_groups(name: str, codes: Floats, rows: Rows, schema: Schema) -> Itera
         )
 
 
-def unused_groups(table: Table, data: Dataset, schema: Schema) -> Iterator[str]:
+def unused_groups(tables: list[Table], data: Dataset, schema: Schema) -> Iterator[str]:
     """Leaving out a patient's number does not stop the other columns from recognising them."""
     used = {schema.target.name, schema.weights, *schema.slot_of}
-    for name in [] if schema.time or schema.group else table.names:
-        if name not in used and _names_groups(name) and not table.cells[name].dtype.is_nested():
-            codes = table.cells[name].gather(data.places[:_ROWS]).hash().to_numpy()
+    for name in [] if schema.time or schema.group else tables[0].header.names:
+        if name not in used and _names_groups(name):
+            parts = (table.columns([name])[name] for table in tables)
+            cells = pl.concat([part.to_frame("cell").hash_rows() for part in parts])
+            codes = cells.gather(data.places[:_ROWS]).to_numpy()
             yield from _about_groups(name, codes, data.rows.take(slice(_ROWS)), schema)
 
 

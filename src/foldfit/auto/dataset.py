@@ -17,12 +17,10 @@ from foldfit.blocks.copies import (
     salts,
 )
 from foldfit.blocks.rows import Floats, Indices, Mask, Rows
+from foldfit.encoding.levels import by_level, level_keys
 from foldfit.errors import InputError
 from foldfit.selection.splits import Layout
-from foldfit.tables.codes import Codes
-from foldfit.tables.columns import typed_column
-from foldfit.tables.levels import by_level
-from foldfit.tables.table import Table, fold_name
+from foldfit.tables.table import fold_name
 
 # Encodings, knots, centres and scales come from this many rows, so that a stream can have them too.
 ENCODING_ROWS = 20_000
@@ -82,7 +80,7 @@ def _as_floats(cells: pl.Series) -> Floats:
     """Numbers that are equal where the cells are."""
     if cells.dtype != pl.String:
         return as_numbers(cells)
-    return by_level(cells, lambda keys: pl.Series(map(_digest, keys), dtype=pl.Float64))
+    return by_level(cells, lambda some: pl.Series(map(_digest, level_keys(some)), dtype=pl.Float64))
 
 
 def content_hashes(typed: pl.DataFrame, names: list[str], seed: int) -> Hashes:
@@ -105,8 +103,8 @@ def replicates_by_chance(typed: pl.DataFrame, names: list[str], hashes: Hashes) 
     return copies_arise_by_chance(distinct, np.bincount(labels))
 
 
-def has_target(typed: pl.DataFrame, target: str, codes: Codes) -> Mask:
-    return ~np.isnan(as_numbers(typed[target], codes.get(target)))
+def has_target(typed: pl.DataFrame, target: str) -> Mask:
+    return typed[target].is_not_null().to_numpy()
 
 
 def _complete(typed: pl.DataFrame, name: str, option: str) -> pl.Series:
@@ -122,9 +120,7 @@ def labelled_rows(
     typed: pl.DataFrame, schema: Schema, draws: Hashes, seed: int, *, ordered: bool = True
 ) -> Dataset:
     """The rows that have a target and a positive weight."""
-    places = np.flatnonzero(
-        ~np.isnan(as_numbers(typed[schema.target.name], schema.target.missing_codes))
-    )
+    places = np.flatnonzero(has_target(typed, schema.target.name))
     if len(places) < typed.height:
         typed = typed[places]
     weights = None
@@ -138,7 +134,12 @@ def labelled_rows(
                 places[weights > 0],
                 weights[weights > 0],
             )
-    draws = draws[places]
+    x, draws = schema.matrix(typed), draws[places]
+    for column in schema.columns:  # AA and Aa hash alike, but are not copies
+        if column.levels and column.ranks.any():
+            draws = draws + column.ranks[x[:, schema.slot_of[column.name]].astype(int)].astype(
+                np.uint64
+            )
     layout = Layout(draws)
     if schema.group in typed.columns:
         name = _complete(typed, schema.group or "", "--group").name
@@ -150,19 +151,13 @@ def labelled_rows(
         keys = content_hashes(typed, [column.name for column in schema.columns], seed)
         layout = Layout(keys, unit="rows with different predictors")
     y = np.array(typed[schema.target.name].to_numpy()[:, None])
-    dataset = Dataset(Rows(schema.matrix(typed), y, weights), schema.slots, layout, draws, places)
+    dataset = Dataset(Rows(x, y, weights), schema.slots, layout, draws, places)
     return dataset.take(np.argsort(draws, kind="stable")) if ordered else dataset
 
 
-def read_labelled(table: Table, schema: Schema) -> tuple[Dataset, pl.DataFrame]:
-    """New rows to score a model on, and the typed table. Weights and groups count if present."""
-    target = table.find(schema.target.name, "the target")
-    extra = [schema.target.read(table, target)]
-    for name, kind in ((schema.weights, "number"), (schema.group, "category")):
-        if name is not None and (found := table.match(name)):
-            extra.append(typed_column(table, found, kind).alias(name))
-    typed = schema.typed(table).with_columns(extra)
-    return labelled_rows(typed, schema, position_hashes(0, len(table), 0), 0, ordered=False), typed
+def scored_rows(typed: pl.DataFrame, schema: Schema) -> Dataset:
+    """New rows to score a model on. Weights and groups count if they are present."""
+    return labelled_rows(typed, schema, position_hashes(0, len(typed), 0), 0, ordered=False)
 
 
 def identity_columns(schema: Schema) -> list[str]:

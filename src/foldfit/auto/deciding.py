@@ -12,11 +12,10 @@ from foldfit.auto.roles import Roles
 from foldfit.auto.schema import Column, Schema, as_numbers
 from foldfit.blocks.copies import label_equal
 from foldfit.blocks.rows import Floats
-from foldfit.errors import InputError
-from foldfit.tables.codes import Codes
-from foldfit.tables.columns import kind_of
-from foldfit.tables.levels import BLANK_LEVEL, level_keys, spell_numbers
-from foldfit.tables.options import MOST_LEVELS
+from foldfit.encoding.levels import MOST_LEVELS, find_levels
+from foldfit.encoding.plan import Plan
+from foldfit.errors import InputError, listing
+from foldfit.tables import numbers
 
 _IDENTIFIER = re.compile(
     r"(?i:(^|[\W_])(id|uuid|zip|zipcode|postcode|sku)$|^id[\W_])|[a-z](Id|ID)$"
@@ -26,7 +25,10 @@ _QUANTITY = re.compile(
     r"(?i)year|temp|volt|dist|length|angle|freq|depth|height|press|speed|mass|load|conc|[(\[].+[)\]]"
     r"|^([xt]|ph|time|second|minute|hour|day|week|month|period|age|dose|step|epoch|cycle|size)s?$"
 )
-_COUNTER = re.compile(r"(?i)(row\w*|index|idx|no|nr|obs|#|unnamed: \d+|)\.?")
+_COUNTER = re.compile(
+    r"(?i)(row[ _]?(n\w*)?|index|idx|level_0|obs\w*|case|record|serial|#|unnamed: \d+|\.\.\.1)"
+    r"|((s[lr]?|row|case|record|serial)[ ._]*)?(n[or]?|num|number)\.?"
+)
 
 
 def is_named_identifier(name: str) -> bool:
@@ -49,7 +51,6 @@ class Census:
 class Decision:
     schema: Schema
     described: dict[str, str]  # every column's role, as the summary gives it
-    notes: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
 
 
@@ -57,26 +58,40 @@ def _is_whole(values: Floats) -> bool:
     return bool(np.all(values[:100] % 1 == 0) and np.all(values % 1 == 0))
 
 
-def _is_counter(
-    name: str, values: Floats, low: float, high: float, rows: int, *, sampled: bool
-) -> bool:
-    if rows < 8 or (low >= 1000 and high <= 2200 and rows < 500) or _QUANTITY.search(name):
-        return False
-    steps = np.diff(values)
-    if high - low + 1 == rows and (sampled or low in (0, 1) or np.all(np.abs(steps) == 1)):
-        return len(np.unique(values)) == len(values)
-    return bool(_COUNTER.fullmatch(name)) and len(np.unique(values)) == len(values)
+def _counts_rows(
+    name: str, values: Floats, y: Floats, span: float, rows: int, *, unnamed: bool
+) -> str:
+    """Whether whole numbers "surely" number the rows, or "perhaps", since a quantity can run 1, 2, 3
+    too. It takes a name that says so, or a table that is sorted by its target."""
+    low, steps = values.min(), np.diff(values)
+    years = low >= 1000 and low + span <= 2200 and rows < 500
+    if len(values) < 8 or years or _QUANTITY.search(name) or len(np.unique(values)) < len(values):
+        return ""
+    dense, rising = span < rows, bool(np.all(steps > 0))
+    # What is left of a count after some rows were removed.
+    thinned = (rising or unnamed) and low <= span / 2 and np.gcd.reduce(steps.astype(np.int64)) == 1
+    if (unnamed or _COUNTER.fullmatch(name) or is_named_identifier(name)) and (
+        dense or (thinned and name.lower() != "n")
+    ):
+        return "surely"
+    if not dense or not (rising or low in (0, 1)):
+        return ""
+    moves = np.diff(y[np.argsort(values)])
+    return (
+        "surely" if len(moves) >= 30 and (np.all(moves >= 0) or np.all(moves <= 0)) else "perhaps"
+    )
 
 
-def _category(name: str, cells: pl.Series, notes: list[str]) -> Column:
-    """Each level under its commonest spelling, in the order of their keys."""
-    counts = cells.fill_null(BLANK_LEVEL).rename("level").value_counts()
-    counts = counts.with_columns(key=level_keys(counts["level"]))
-    counts = counts.sort("key", "count", "level", descending=[False, True, False])
-    levels = counts.unique("key", keep="first", maintain_order=True)
-    if merged := int(counts["count"].sum()) - int(levels["count"].sum()):
-        notes.append(f"{name}: cells that differ from a level only in case or spacing: {merged:,}")
-    return Column(name, "category", levels=levels["level"].to_list())
+def _category(name: str, cells: pl.Series, warnings: list[str]) -> Column:
+    levels, merged, apart = find_levels(cells)
+    alike = f"Column {name!r} has levels that differ only in case or padding, such as"
+    if merged:
+        warnings.append(f"{alike} {listing(sorted(merged[0]))}. They are read as one level.")
+    if apart:
+        warnings.append(
+            f"{alike} {listing(sorted(apart[0]))}. They are kept apart: if they are one, spell them alike."
+        )
+    return Column(name, "category", cells.null_count() / len(cells), levels=levels)
 
 
 def _cycles(days: Floats) -> list[str]:
@@ -91,23 +106,28 @@ def _cycles(days: Floats) -> list[str]:
     ]
 
 
-def _describe(
-    cells: pl.Series,
-    codes: list[float],
-    census: Census | None,
-    notes: list[str],
-    *,
-    kept: bool,
-    timed: bool = False,
-) -> tuple[Column, str | None]:
-    """A column, and the reason to drop it if there is one."""
-    name, kind = cells.name, kind_of(cells)
-    rows = census.rows if census else len(cells)
-    if kind == "category":
-        every = (
-            pl.concat([cells, census.levels[name]]) if census and name in census.levels else cells
-        )
-        column = replace(_category(name, every, notes), blank_share=every.null_count() / len(every))
+@dataclass(frozen=True)
+class _Describer:
+    """Of the rows that have a target."""
+
+    y: Floats
+    rows_read: int
+    roles: Roles
+    unnamed: frozenset[str]
+    census: Census | None
+
+    def describe(self, cells: pl.Series, warnings: list[str]) -> tuple[Column, str | None]:
+        """A column, and the reason to drop it if there is one."""
+        if cells.dtype == pl.String:
+            return self._labels(cells, warnings)
+        return self._quantity(cells, warnings)
+
+    def _labels(self, cells: pl.Series, warnings: list[str]) -> tuple[Column, str | None]:
+        name, census = cells.name, self.census
+        rows, every = len(cells), cells
+        if census:
+            rows, every = census.rows, pl.concat([cells, census.levels[name]])
+        column = _category(name, every, warnings)
         filled = cells.count()
         if len(column.levels) < 2:
             return column, "constant" if filled else "empty"
@@ -118,33 +138,42 @@ def _describe(
             )
         return column, "identifier" if unique or len(column.levels) > MOST_LEVELS else None
 
-    values = as_numbers(cells, codes)
-    present = values[~np.isnan(values)]
-    if not len(present):
-        return Column(name, kind, 1.0), "empty"
-    low, high = float(present.min()), float(present.max())
-    if census:
-        whole_low, whole_high = census.ranges[name]
-        low, high = (
-            (low if whole_low in codes else whole_low),
-            (high if whole_high in codes else whole_high),
+    def _quantity(self, cells: pl.Series, warnings: list[str]) -> tuple[Column, str | None]:
+        name, census, roles = cells.name, self.census, self.roles
+        kind, values = "date" if cells.dtype == pl.Datetime else "number", as_numbers(cells)
+        present = values[~np.isnan(values)]
+        if not len(present):
+            return Column(name, kind, 1.0), "empty"
+        low, high = census.ranges[name] if census else (float(present.min()), float(present.max()))
+        incomplete = census.blanks[name] / census.rows if census else 1 - len(present) / len(values)
+        column = Column(name, kind, incomplete, low, high)
+        if low == high and not incomplete:
+            return column, "constant"
+        if kind == "date":
+            return replace(column, cycles=_cycles(present)), None
+        if not _is_whole(present):
+            return column, None
+        kept = roles.named or name == roles.time or len(roles.predictors) == 1
+        counts = (
+            ""
+            if incomplete
+            else _counts_rows(
+                name, present, self.y, high - low, self.rows_read, unnamed=name in self.unnamed
+            )
         )
-    incomplete = max(1 - len(present) / len(values), census.blanks[name] / rows if census else 0.0)
-    column = Column(name, kind, incomplete, low, high, missing_codes=codes)
-    if low == high and not incomplete:
-        return column, "constant"
-    if kind == "date":
-        return replace(column, cycles=_cycles(present)), None
-    if not _is_whole(present):
-        return column, None
-    if not incomplete and _is_counter(name, present, low, high, rows, sampled=bool(census)):
-        return column, "row counter"
-    distinct = np.unique(present)
-    if is_named_identifier(name) and not timed:
-        found, reason = _describe(spell_numbers(cells), [], census, notes, kept=kept)
-        return (column if reason and kept else found), reason
-    recurs = 32 < len(distinct) <= len(present) / 4
-    return replace(column, recurring=distinct) if recurs else column, None
+        if counts == "surely":
+            return column, "row counter"
+        if counts and not kept:
+            warnings.append(
+                f"Column {name!r} looks like a row counter, but may be a quantity, so it is kept. "
+                "If it only numbers the rows, leave it out with --drop."
+            )
+        if is_named_identifier(name) and name != roles.time:
+            found, reason = self._labels(numbers.spell(cells), warnings)
+            return (column if reason and kept else found), reason
+        distinct = np.unique(present)
+        recurs = 32 < len(distinct) <= len(present) / 4
+        return replace(column, recurring=distinct) if recurs else column, None
 
 
 def _are_replicates(typed: pl.DataFrame, target: str, columns: list[Column], rows: int) -> bool:
@@ -154,8 +183,8 @@ def _are_replicates(typed: pl.DataFrame, target: str, columns: list[Column], row
     `typed` may be a sample of the `rows`, which holds few of their pairs.
     """
     names = [column.name for column in columns]
-    numbers = (as_numbers(typed[c.name].head(1000)) for c in columns if c.kind == "number")
-    if sum(np.nansum(values % 1) > 0 for values in numbers) < 2:
+    heads = (as_numbers(typed[c.name].head(1000)) for c in columns if c.kind == "number")
+    if sum(np.nansum(values % 1) > 0 for values in heads) < 2:
         return False
     hashes = content_hashes(typed, names, 0)
     if len(label_equal(hashes)[1]) == len(hashes):
@@ -169,34 +198,20 @@ def _are_replicates(typed: pl.DataFrame, target: str, columns: list[Column], row
 
 
 def decide(
-    typed: pl.DataFrame,
-    roles: Roles,
-    codes: Codes,
-    units: dict[str, str],
-    options: Options,
-    census: Census | None = None,
+    typed: pl.DataFrame, roles: Roles, plan: Plan, options: Options, census: Census | None = None
 ) -> Decision:
-    """The schema of the rows that have a target. Its values serve only to tell copied rows."""
-    usable = typed.filter(has_target(typed, roles.target, codes))
-    notes: list[str] = []
-    found = {}
-    for name in roles.predictors:
-        cells, kept = typed[name], roles.named or name == roles.time or len(roles.predictors) == 1
-        found[name] = _describe(
-            usable[name],
-            codes.get(name, []),
-            census,
-            notes,
-            kept=kept,
-            timed=name == roles.time,
-        )
-        # Rows without a target leave gaps in a counter.
-        gappy = cells.dtype == pl.Float64 and not census and usable.height < typed.height
-        if gappy and _describe(cells, [], None, [], kept=kept)[1] == "row counter":
-            found[name] = found[name][0], "row counter"
-    dropped = {
-        n: why for n, (_, why) in found.items() if why and n != roles.time and not roles.named
-    }
+    """The schema of the rows that have a target. Its values serve only to tell copied rows, and a
+    table that is sorted by them."""
+    usable, header = typed.filter(has_target(typed, roles.target)), plan.header
+    rows_read = census.rows_read if census else len(typed)
+    describer = _Describer(
+        as_numbers(usable[roles.target]), rows_read, roles, header.unnamed, census
+    )
+    sources = {part: name for name in roles.predictors for part in plan.spellings[name].names(name)}
+    doubts: dict[str, list[str]] = {name: [] for name in sources}
+    found = {name: describer.describe(usable[name], doubts[name]) for name in sources}
+    asked = [*roles.predictors] * roles.named + [roles.time]
+    dropped = {name: why for name, (_, why) in found.items() if why and name not in asked}
     if len(dropped) == len(found):  # the only predictor is never dropped
         spared = [name for name, why in dropped.items() if why in ("row counter", "identifier")]
         dropped = {
@@ -210,7 +225,7 @@ def decide(
             raise InputError(f"Column {column.name!r} is blank in every row that has a target.")
 
     described = dict.fromkeys(
-        roles.names, "dropped: not in --use" if roles.named else "dropped: --drop"
+        header.names, "dropped: not in --use" if roles.named else "dropped: --drop"
     )
     described |= {name: f"dropped: {why}" for name, why in dropped.items()}
     described |= {column.name: column.kind for column in columns}
@@ -227,11 +242,19 @@ def decide(
         for name, why in dropped.items()
         if why in ("row counter", "identifier")
     ]
-    target = Column(roles.target, "number", missing_codes=codes.get(roles.target, []))
+    warnings += [doubt for column in columns for doubt in doubts[column.name]]
     rows = census.rows if census else usable.height
     free = not (roles.group or roles.time)
-    replicated = free and _are_replicates(usable, roles.target, columns, rows)
-    target, *columns = (replace(c, unit=units.get(c.name, "")) for c in (target, *columns))
-    missing = list(options.reading.missing)
-    schema = Schema(target, columns, roles.weights, roles.group, roles.time, missing, replicated)
-    return Decision(schema, described, notes, warnings)
+    read = [roles.target, *(sources[column.name] for column in columns)]
+    schema = Schema(
+        Column(roles.target, "number"),
+        columns,
+        roles.weights,
+        roles.group,
+        roles.time,
+        list(options.reading.missing),
+        free and _are_replicates(usable, roles.target, columns, rows),
+        {name: plan.spellings[name] for name in read},
+        sorted({cell for line in header.headings for cell in line}),
+    )
+    return Decision(schema, described, warnings)

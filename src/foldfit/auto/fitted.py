@@ -14,6 +14,8 @@ from foldfit.blocks.rows import Floats, Mask
 from foldfit.errors import InputError, listing
 from foldfit.selection.conformal import Intervals
 
+_FEWEST_REFUSED_ROWS = 10
+
 
 @dataclass(frozen=True)
 class Predictor:
@@ -86,6 +88,7 @@ class Surprises:
         self.schema, self.rows, self.flagged = schema, 0, 0
         self.blank, self.outside, self.unseen = np.zeros((3, len(schema.columns)), np.intp)
         self.examples: dict[str, list[str]] = {}
+        self.matches: dict[str, tuple[str, str]] = {}
 
     def add(self, typed: pl.DataFrame, x: Floats) -> Mask:
         """Returns which rows are extrapolated."""
@@ -97,6 +100,8 @@ class Surprises:
             self.blank[place] += np.isnan(values).sum() + cells.null_count() * (
                 column.kind == "category"
             )
+            if column.levels and (matches := column.doubtful_matches(cells)):
+                self.matches.setdefault(column.name, matches[0])
             if column.kind == "category" and (values < 0).any():
                 unseen = cells.filter(values < 0).drop_nulls()
                 self.unseen[place] += len(unseen)
@@ -109,23 +114,26 @@ class Surprises:
         return flagged
 
     def conclude(self, source: str) -> list[str]:
-        """The warnings. A column that is wholly blank, beyond chance, is refused."""
-        warnings = []
+        """The warnings. Many rows without a column that training always had are refused."""
+        warnings = [
+            f"Column {name!r} has {listing([cell])}, which is taken for the level {listing([level])}."
+            for name, (cell, level) in self.matches.items()
+        ]
         for place, column in enumerate(self.schema.columns):
             blank, unseen = self.blank[place], self.unseen[place]
-            if (
-                blank == self.rows > 0
-                and (self.rows > 1 or not column.blank_share)
-                and column.blank_share**self.rows < 1e-3
-            ):
+            if blank == self.rows >= _FEWEST_REFUSED_ROWS and not column.blank_share:
                 raise InputError(
-                    f"Column {column.name!r} of {source} is blank in every row, and the model "
-                    "needs it. Fill it in, or fit again without it."
+                    f"Column {column.name!r} of {source} is blank in every row, or holds no "
+                    f"{column.kind}, and the model needs it. Fill it in, or fit again without it."
                 )
             if blank and not column.blank_share:
                 warnings.append(
                     f"Column {column.name!r} is blank in {blank:,} rows, but never was in "
                     "training. A typical value stands in."
+                )
+            elif blank == self.rows and column.blank_share**self.rows < 1e-3:
+                warnings.append(
+                    f"Column {column.name!r} is blank in every row, as few were in training."
                 )
             if unseen:
                 warnings.append(

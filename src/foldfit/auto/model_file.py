@@ -27,11 +27,12 @@ from foldfit.bases.polynomial import PolynomialTerms
 from foldfit.bases.radial import RadialTerms
 from foldfit.bases.spline import SplineTerms
 from foldfit.blocks.atomic import replacing, sole_writer
+from foldfit.encoding.spelling import Spelling
 from foldfit.errors import InputError
 from foldfit.linear.formula import Formula
 from foldfit.selection.conformal import Intervals
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MOST_UNPACKED_BYTES = 16 * 10**9
 _MOST_EXPANSION = 200  # foldfit does not compress, but a user's own zip tool may have
 
@@ -40,6 +41,7 @@ KINDS: dict[str, type] = {
     "predictor": Predictor,
     "schema": Schema,
     "column": Column,
+    "spelling": Spelling,
     "slots": Slots,
     "clues": Clues,
     "intervals": Intervals,
@@ -108,6 +110,20 @@ def unpack(value: Any, arrays: dict[str, Any]) -> Any:
     )
 
 
+def _migrate_format_1(model: Any) -> None:
+    """Its columns held their own codes and unit, read dates in UTC, and knew no decimal mark."""
+    schema = model["facts"]["predictor"]["facts"]["schema"]["facts"]
+    spellings = {}
+    for column in (each["facts"] for each in (schema["target"], *schema["columns"])):
+        facts = {"kind": column["kind"], "codes": column.pop("missing_codes")}
+        facts |= {"units": [[column.pop("unit")]], "hour": 0}
+        if column["kind"] == "date":
+            facts |= {"zone": "UTC", "offsets": [0.0]}
+        spellings[column["name"]] = {"kind": "spelling", "facts": facts}
+    schema["spellings"] = {"entries": spellings}
+    schema["missing"] += ["na", "nan", "nat", "null"]  # which meant missing in any case
+
+
 def as_saved(fitted: Fitted) -> Fitted:
     """The model as loading would give it, so that saving cannot change a prediction's last bit."""
     copy: Fitted = unpack(*pack(fitted))
@@ -153,6 +169,8 @@ def load(path: Path) -> Fitted:
             raise InputError(
                 f"{path} was saved by a later foldfit (format {header['version']}). Upgrade."
             )
+        if header["version"] == 1:
+            _migrate_format_1(header["model"])
         fitted: Fitted = unpack(header["model"], arrays)
         stores = stores_of(fitted)
     except InputError:

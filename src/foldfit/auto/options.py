@@ -3,13 +3,13 @@
 import dataclasses
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from numbers import Real
 from typing import Any
 
 from foldfit.auto.families.catalogue import FAMILIES, heeding
 from foldfit.errors import InputError, check_amount, check_count, suggestion
-from foldfit.tables.options import READING_OPTIONS, Reading
+from foldfit.tables.options import READING_OPTIONS, Reading, parse_lines
 
 SETTINGS = ("degree", "k", "bandwidth", "alpha")
 
@@ -39,6 +39,8 @@ def split_reading(
             raise InputError(f"There is no option {name!r}. {hint}")
     ours = {name: given[name] for name in READING_OPTIONS if given.get(name) is not None}
     ours["missing"] = as_names(ours.get("missing"))
+    if "lines" in ours:
+        ours["lines"] = parse_lines(ours["lines"])
     return Reading(**ours), rest
 
 
@@ -89,7 +91,7 @@ class Options:
         if not isinstance(target, str | int):
             raise InputError("target must be the name of a column.")
         values["models"] = _models(values)
-        return Options(str(target), reading, **values)
+        return Options(str(target), replace(reading, names=frozenset([str(target)])), **values)
 
 
 def _models(values: dict[str, Any]) -> tuple[str, ...]:

@@ -1,6 +1,7 @@
 """A table made ready for training: its schema, its rows, and all that was noticed on the way."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -14,19 +15,19 @@ from foldfit.auto.dataset import (
     identity_columns,
     labelled_rows,
     position_hashes,
-    read_labelled,
     replicates_by_chance,
+    scored_rows,
 )
 from foldfit.auto.deciding import Census, Decision, decide
 from foldfit.auto.options import Options
-from foldfit.auto.roles import Roles
+from foldfit.auto.roles import Roles, conclude_reading, first_plan
 from foldfit.auto.schema import Schema, as_numbers
+from foldfit.encoding.plan import Plan
+from foldfit.encoding.reader import read_whole
 from foldfit.errors import InputError
-from foldfit.tables.codes import Codes, count_codes, find_codes
-from foldfit.tables.columns import typed_column
-from foldfit.tables.remarks import Remarks
+from foldfit.tables.options import Reading
 from foldfit.tables.sources import Source
-from foldfit.tables.table import Table
+from foldfit.tables.table import Header
 
 FEWEST_ROWS = 5
 
@@ -50,10 +51,10 @@ def prepare(
     typed: pl.DataFrame,
     decision: Decision,
     data: Dataset,
-    remarks: Remarks,
+    remarks: tuple[list[str], list[str]],
     census: Census | None = None,
 ) -> Prepared:
-    """With a `census`, the rows are a sample of the table."""
+    """`remarks` are the reader's notes and warnings. With a `census`, the rows are a sample of the table."""
     schema, target = decision.schema, decision.schema.target.name
     if len(data.without_copies) < FEWEST_ROWS:
         raise InputError(
@@ -62,8 +63,8 @@ def prepare(
         )
     if data.y.min() == data.y.max():
         raise InputError(f"The target {target!r} is constant, so there is nothing to predict.")
-    y = as_numbers(typed[target], schema.target.missing_codes)
-    blank, notes = np.isnan(y), remarks.notes() + remarks.facts
+    y = as_numbers(typed[target])
+    blank, notes = np.isnan(y), list(remarks[0])
     read, used = (census.rows_read, census.rows) if census else (len(y), int((~blank).sum()))
     if read > used:
         notes.append(f"rows without a target, left out: {read - used:,}")
@@ -82,9 +83,9 @@ def prepare(
         "target_mean": census.target_mean if census else float(y[~blank].mean()),
         "missing_cells": {name: count for name, count in blanks.items() if count},
         "columns": decision.described,
-        "notes": notes + ([] if census else decision.notes),  # they count the cells at hand
+        "notes": notes,
         "warnings": [
-            *remarks.warnings(),
+            *remarks[1],
             *decision.warnings,
             *checks.known_afterwards(typed, blank, schema),
             *checks.about_table(data, schema),
@@ -93,56 +94,52 @@ def prepare(
     return Prepared(schema, data, summary)
 
 
-def _missing_codes(typed: pl.DataFrame, table: Table) -> Codes:
-    codes = {} if table.reading.missing else find_codes(typed, table.extremes)
-    table.remarks.codes = count_codes(typed, codes)
-    return codes
-
-
-def prepare_table(table: Table, options: Options) -> Prepared:
-    roles = Roles.of(table, options)
-    typed = roles.read(table)
-    codes = _missing_codes(typed, table)
-    usable = has_target(typed, roles.target, codes)
-    check_enough(int(usable.sum()), len(table), table.source, roles.target)
-    decision = decide(typed, roles, codes, table.units, options)
+def prepare_table(source: Source, options: Options) -> Prepared:
+    plan, found, typed, tables = read_whole(source, partial(first_plan, options))
+    roles, remarks = Roles.of(plan.header, options), conclude_reading(plan, found)
+    usable = has_target(typed, roles.target)
+    check_enough(int(usable.sum()), len(typed), source.name, roles.target)
+    decision = decide(typed, roles, plan, options)
     schema = decision.schema
-    # A column that turned out to hold labels is read again, since a float rounds long ones.
-    typed = typed.with_columns(
-        typed_column(table, c.name, "category")
-        for c in schema.columns
-        if c.levels and typed[c.name].dtype != pl.String
-    )
+    typed = schema.with_labels(typed)
     draws = content_hashes(typed, identity_columns(schema), options.seed)
     if replicates_by_chance(typed.filter(usable), identity_columns(schema), draws[usable]):
-        draws = position_hashes(0, len(table), options.seed)
+        draws = position_hashes(0, len(typed), options.seed)
     data = labelled_rows(typed, schema, draws, options.seed)
-    decision.warnings += checks.unused_groups(table, data, schema)
-    return prepare(typed, decision, data, table.remarks)
+    decision.warnings += checks.unused_groups(tables, data, schema)
+    return prepare(typed, decision, data, remarks)
 
 
-def typed_table(table: Table, target: str | None) -> pl.DataFrame:
-    """Every column as training would read it, but for blank ones that have no name."""
-    numbers = {table.find(target, "the target"): "number"} if target is not None else {}
-    columns = [typed_column(table, name, numbers.get(name)) for name in table.names]
-    if table.has_header and len(table):
-        columns = [c for n, c in enumerate(columns, 1) if c.count() or c.name != f"x{n}"]
-    typed = pl.DataFrame(columns)
-    return typed.with_columns(
-        typed[name].set(typed[name].is_in(own).fill_null(False), None)
-        for name, own in _missing_codes(typed, table).items()
-    )
+def typed_table(data: Any, target: str | None, reading: Reading) -> tuple[pl.DataFrame, list[str]]:
+    """Every column as training would read it, but for blank ones with no name; and the warnings."""
+
+    def ask(header: Header) -> Plan:
+        wanted: dict[str, str | None] = dict.fromkeys(header.names)
+        if target is not None:
+            wanted[header.find(target, "the target")] = "number"
+        return Plan(header, wanted, reading)
+
+    reading = replace(reading, names=frozenset([target] if target else []))
+    plan, found, typed, _ = read_whole(Source(data, reading), ask)
+    _, warnings = conclude_reading(plan, found)
+    blank = [
+        name
+        for name in plan.header.unnamed & {*typed.columns}
+        if len(typed) and not typed[name].count()
+    ]
+    return typed.drop(blank) if blank else typed, warnings
 
 
 def read_test_file(prepared: Prepared, options: Options) -> Dataset:
-    table = Source(options.test, prepared.schema.reading(options.reading)).read()
-    test, _ = read_labelled(table, prepared.schema)
+    schema = prepared.schema
+    source = Source(options.test, schema.reading(replace(options.reading, lines=None)))
+    plan, found, typed, _ = read_whole(source, partial(schema.plan, source.reading, labelled=True))
+    notes, warnings = plan.conclude(found)
+    test = scored_rows(schema.with_labels(typed), schema)
     if len(test) < 2:
-        raise InputError(f"The --test table {table.source} has too few rows with a target.")
-    table.remarks.counts["rows without a target or weight"] = len(table) - len(test)
-    prepared.summary["notes"] += [f"test file: {note}" for note in table.remarks.notes()]
-    prepared.summary["warnings"] += [
-        *table.remarks.warnings(),
-        *checks.overlap(test, prepared.data),
-    ]
+        raise InputError(f"The --test table {source.name} has too few rows with a target.")
+    if unusable := len(typed) - len(test):
+        notes.append(f"rows without a target or weight: {unusable:,}")
+    prepared.summary["notes"] += [f"test file: {note}" for note in notes]
+    prepared.summary["warnings"] += [*warnings, *checks.overlap(test, prepared.data)]
     return test

@@ -1,6 +1,6 @@
 """The columns that a model reads, and how they become one matrix of numbers and codes."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -10,12 +10,13 @@ import polars as pl
 
 from foldfit.blocks.rows import Floats, Mask, SeparateColumns
 from foldfit.blocks.threads import spans
+from foldfit.encoding.levels import are_one_level, as_written, by_level, level_keys
+from foldfit.encoding.plan import Plan
+from foldfit.encoding.spelling import Spelling
 from foldfit.errors import InputError, listing
-from foldfit.tables.columns import typed_column
-from foldfit.tables.levels import by_level, level_keys
-from foldfit.tables.numbers import same_unit
+from foldfit.tables import numbers
 from foldfit.tables.options import Reading
-from foldfit.tables.table import Table
+from foldfit.tables.table import Header
 
 _DAY = 86_400e6  # microseconds
 _MOST_DENSE_LEVELS, _MOST_DENSE_TERMS = 120, 1200
@@ -30,42 +31,48 @@ class Column:
     high: float = 0.0
     levels: list[str] = field(default_factory=list)
     cycles: list[str] = field(default_factory=list)  # of a date: "year", "week" and "day"
-    missing_codes: list[float] = field(default_factory=list)
     # Whole numbers that recur, and so may be labels. The automatic search tries them as both.
     recurring: Floats = field(default_factory=lambda: np.empty(0))
-    unit: str = ""  # that the training file wrote with its numbers
 
     @cached_property
-    def _keys(self) -> pl.Series:
-        return level_keys(pl.Series(self.levels, dtype=pl.String))
+    def _lookup(self) -> pl.DataFrame:
+        """Each level's place, and its rank among those that share its key."""
+        levels = pl.Series(self.levels, dtype=pl.String)
+        found = pl.DataFrame({"written": as_written(levels), "key": level_keys(levels)})
+        places = pl.int_range(pl.len()).cast(pl.Float64)
+        return found.with_columns(
+            place=places, rank=places.over("key"), shared=pl.col("key").is_duplicated()
+        )
 
-    def read(self, table: Table, name: str) -> pl.Series:
-        """This column of a new table, where it is called `name`. Another unit is refused."""
-        cells = typed_column(table, name, self.kind).alias(self.name)
-        unit, where = table.units.get(name, ""), f"Column {name!r} of {table.source}"
-        if unit and self.unit and not same_unit(unit, self.unit):
-            raise InputError(f"{where} is in {unit!r}, but in training it was in {self.unit!r}.")
-        # A workbook holds 51% as 0.51, while in text it is 51.
-        if "%" in (unit, self.unit) and unit != self.unit and cells.count():
-            ratio = np.nanmax(np.abs(as_numbers(cells))) / (max(-self.low, self.high) or np.nan)
-            if ratio > 20 if unit else 0 < ratio < 0.02 and (cells.count() > 4 or self.low > 1):
-                raise InputError(
-                    f"{where} seems to give {'percentages' if unit else 'shares of 1'}, but in "
-                    f"training it ran from {self.low:g} to {self.high:g}{self.unit}. "
-                    "Write it as it was then."
-                )
-        return cells
+    @property
+    def ranks(self) -> Floats:
+        return self._lookup["rank"].to_numpy()
+
+    def _places(self, cells: pl.Series) -> pl.Series:
+        every, alone = self._lookup, self._lookup.filter(~pl.col("shared"))
+        places = as_written(cells).replace_strict(every["written"], every["place"], default=None)
+        if places.has_nulls():
+            loosely = level_keys(cells).replace_strict(alone["key"], alone["place"], default=-1.0)
+            return places.fill_null(loosely)
+        return places
 
     def codes(self, cells: pl.Series) -> Floats:
-        """Each cell's place among the levels, or -1."""
-        numbers = pl.Series(np.arange(len(self.levels), dtype=np.float64))
-        return by_level(cells, lambda keys: keys.replace_strict(self._keys, numbers, default=-1.0))
+        """Each cell's place among the levels, or -1. One that is no level may share a level's key."""
+        return by_level(cells, self._places)
+
+    def doubtful_matches(self, cells: pl.Series) -> list[tuple[str, str]]:
+        """Cells with the levels that they were matched to, if those might have been others."""
+        others = cells.filter(~cells.is_in(self.levels)).unique(maintain_order=True).head(100)
+        if not len(others):
+            return []
+        found = zip(as_written(others), self._places(others), strict=True)
+        pairs = ((cell, self._lookup["written"][int(place)]) for cell, place in found if place >= 0)
+        return [pair for pair in pairs if pair[0] != pair[1] and not are_one_level(pair)]
 
 
-def as_numbers(cells: pl.Series, missing_codes: list[float] | None = None) -> Floats:
+def as_numbers(cells: pl.Series) -> Floats:
     """A typed column of numbers or dates, with NaN where it is missing."""
-    values = (cells.dt.epoch("us") / _DAY if cells.dtype == pl.Datetime else cells).to_numpy()
-    return np.where(np.isin(values, missing_codes), np.nan, values) if missing_codes else values
+    return (cells.dt.epoch("us") / _DAY if cells.dtype == pl.Datetime else cells).to_numpy()
 
 
 def as_dates(days: Floats) -> Any:
@@ -104,6 +111,9 @@ class Schema:
     time: str | None = None
     missing: list[str] = field(default_factory=list)
     replicated: bool = False  # whether rows with equal predictors are tested together
+    # By column of the table. One with marks or several units gives several of `columns`.
+    spellings: dict[str, Spelling] = field(default_factory=dict)
+    headings: list[str] = field(default_factory=list)  # the cells of any lines under the header
 
     def _number_slots(self) -> Iterator[tuple[Column, str]]:
         for column in self.columns:
@@ -176,7 +186,7 @@ class Schema:
     def matrix(self, typed: pl.DataFrame) -> Floats:
         """From a frame of typed columns under their training names."""
         values = {
-            column.name: as_numbers(typed[column.name], column.missing_codes)
+            column.name: as_numbers(typed[column.name])
             for column in self.columns
             if column.kind != "category"
         }
@@ -200,21 +210,51 @@ class Schema:
         return out
 
     def reading(self, given: Reading) -> Reading:
-        """How to read new rows: with the same missing cells, and no level taken for a total."""
-        labels = frozenset(level.lower() for column in self.columns for level in column.levels)
-        return replace(given, missing=(*self.missing, *given.missing), labels=labels)
+        """How to read new rows: with the same missing cells, and under a header of these names."""
+        names = frozenset(self.spellings.keys() - {self.target.name})
+        missing = (*self.missing, *given.missing)
+        return replace(given, missing=missing, names=names, headings=frozenset(self.headings))
 
-    def typed(self, table: Table) -> pl.DataFrame:
-        """The predictors of a new table, matched by name."""
-        found = {column.name: table.match(column.name) for column in self.columns}
-        if absent := [name for name, match in found.items() if match is None]:
+    def plan(
+        self, reading: Reading, header: Header, *, keep: Sequence[str] = (), labelled: bool = False
+    ) -> Plan:
+        """For a new table, whose columns are matched by name. Unless it is `labelled`, and so is
+        there to be scored, its every record counts as a row."""
+        columns = {column.name: column for column in (self.target, *self.columns)}
+        target = self.target.name
+        spellings = {
+            name: own for name, own in self.spellings.items() if labelled or name != target
+        }
+        if labelled:
+            header.find(target, "the target")
+        # JSON leaves out a cell that is blank.
+        optional = {
+            name for name, column in columns.items() if header.sparse and column.blank_share
+        }
+        if absent := [
+            name for name in spellings if not header.match(name) and name not in optional
+        ]:
             raise InputError(
-                f"{table.source} lacks {listing(absent)}, which the model needs. "
-                f"It has {listing(table.names)}.{table.about_names()}"
+                f"{header.source} lacks {listing(absent)}, which the model needs. "
+                f"It has {listing(header.names)}.{header.about_names()}"
             )
-        return pl.DataFrame(
-            [column.read(table, found[column.name] or "") for column in self.columns]
-        )
+        # `read_table` gives the parts of a column as columns.
+        parts = (c for c in self.columns if c.name not in spellings and header.match(c.name))
+        spellings |= {part.name: Spelling(part.kind) for part in parts}
+        sizes = {name: max(-column.low, column.high) for name, column in columns.items()}
+        known = {name: (own, sizes.get(name, 0.0)) for name, own in spellings.items()}
+        wanted: dict[str, str | None] = {name: own.kind for name, own in spellings.items()}
+        for name, kind in ((self.weights, "number"), (self.group, "category")) if labelled else ():
+            if name is not None and header.match(name):
+                wanted[name] = kind
+        as_text = frozenset(header.find(name, "--keep") for name in keep)
+        return Plan(header, wanted, reading, known, not labelled, as_text)
+
+    def with_labels(self, typed: pl.DataFrame) -> pl.DataFrame:
+        """With text for any numbers that turned out to be labels."""
+        labels = [typed[column.name] for column in self.columns if column.levels]
+        spelled = [numbers.spell(cells) for cells in labels if cells.dtype != pl.String]
+        return typed.with_columns(spelled) if spelled else typed
 
     def extrapolated(self, x: Floats) -> Mask:
         """Rows x columns: whether a number is outside its training range by a tenth of it."""

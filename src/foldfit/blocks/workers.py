@@ -151,6 +151,10 @@ class Workers:
                 advance(piece.size, rows(result))
                 yield result
 
+    def one(self, work: Callable[[int, Any], Result], number: int, piece: Piece) -> Result:
+        (result,) = self.map("Looking", lambda _, table: work(number, table), [piece], lambda _: 0)
+        return result
+
     def _on_threads(
         self, work: Callable[[int, Any], Result], pieces: Sequence[Piece]
     ) -> Iterator[Result]:

@@ -1,5 +1,6 @@
 """The commands and their options."""
 
+import re
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -37,6 +38,7 @@ Group = Annotated[
 ]
 Time = Annotated[str | None, _option("--time", "COL", "Test only on later rows.")]
 Folds = Annotated[int | None, _option("--folds", "N", "Folds of cross-validation.")]
+Test = Annotated[str | None, _option("--test", "FILE", "Measure the error on this table.")]
 Seed = Annotated[int, _option("--seed", "N", "Seed of the splits (0).")]
 Report = Annotated[Path | None, _option("--report", "FILE.html", "Also write a report.")]
 Json = Annotated[bool, _option("--json", None, "Print JSON.")]
@@ -44,11 +46,14 @@ Memory = Annotated[
     str | None, _option("--memory", "SIZE", "Stay within this, such as 2GB, by streaming.")
 ]
 Sheet = Annotated[str | None, _option("--sheet", "NAME", "A workbook's sheet.")]
+Lines = Annotated[
+    str | None, _option("--lines", "2..123", "Read only these lines, from the header down.")
+]
 Decimal = Annotated[
     str | None, _option("--decimal", "CHAR", "The decimal mark, if the file leaves doubt.")
 ]
 Dates = Annotated[
-    str | None, _option("--dates", "dmy|mdy", "The order in dates, if the file leaves doubt.")
+    str | None, _option("--dates", "dmy|mdy|ymd", "The order in dates, if the file leaves doubt.")
 ]
 Encoding = Annotated[
     str | None, _option("--encoding", "NAME", "The text encoding, such as cp1250.")
@@ -112,9 +117,7 @@ def fit(
     ] = None,
     alpha: Annotated[float | None, _option("--alpha", "A", "The ridge penalty.")] = None,
     folds: Folds = None,
-    test: Annotated[
-        str | None, _option("--test", "FILE", "Measure the error on this table.")
-    ] = None,
+    test: Test = None,
     seed: Seed = 0,
     out: Annotated[
         Path | None, _option("--out", "FILE", "The model file (DATA's stem + .foldfit).")
@@ -127,6 +130,7 @@ def fit(
         str | None, _option("--scheduler", "ADDRESS", "Work on this Dask cluster.")
     ] = None,
     sheet: Sheet = None,
+    lines: Lines = None,
     decimal: Decimal = None,
     dates: Dates = None,
     encoding: Encoding = None,
@@ -148,7 +152,7 @@ def _model_name(data: str) -> Path:
     path = Path(data)
     while any(mark in path.name for mark in "*?") and not path.exists():
         path = path.parent
-    stem = Path(path.absolute().name.removesuffix(".gz")).stem
+    stem = Path(re.sub(r"\.(gz|zst|bz2|xz)$", "", path.absolute().name)).stem
     return Path(f"{'model' if data == '-' or not stem else stem}.foldfit")
 
 
@@ -167,6 +171,7 @@ def predict(
     ] = None,
     memory: Memory = None,
     sheet: Sheet = None,
+    lines: Lines = None,
     decimal: Decimal = None,
     dates: Dates = None,
     encoding: Encoding = None,
@@ -191,6 +196,7 @@ def score(
     as_json: Json = False,
     memory: Memory = None,
     sheet: Sheet = None,
+    lines: Lines = None,
     decimal: Decimal = None,
     dates: Dates = None,
     encoding: Encoding = None,
@@ -238,9 +244,10 @@ def study(
     ] = None,
     alpha: Annotated[str | None, _option("--alpha", "LIST", "Ridge penalties to compare.")] = None,
     split: Annotated[
-        str | None, _option("--split", "60/20/20", "Prepared, validation and test shares.")
+        str | None, _option("--split", "60/20/20", "Training, validation and test shares.")
     ] = None,
     folds: Folds = None,
+    test: Test = None,
     weights: Weights = None,
     group: Group = None,
     time: Time = None,
@@ -248,6 +255,7 @@ def study(
     report: Report = None,
     as_json: Json = False,
     sheet: Sheet = None,
+    lines: Lines = None,
     decimal: Decimal = None,
     dates: Dates = None,
     encoding: Encoding = None,

@@ -1,12 +1,11 @@
-"""Files and data frames to typed columns.
+"""Files and data frames to cells under their names.
 
-sources    what DATA names: files, folders, standard input or `frames`; whole, or in `pieces`
+sources    what DATA names, in `pieces` that can each be read alone
 unpacking  a file's bytes, without compression and in UTF-8
-files      those bytes to cells: `text` for delimited files, `header` for where a table starts
-tidy       the rows that are not data: blanks, repeated headers, totals and notes
-table      cells under their names
-columns    cells to numbers, dates or levels, each spelled as `numbers`, `dates` and `levels` say
-codes      numbers that stand for a missing one
-remarks    what was skipped or changed on the way
+text       those bytes to cells, by the `layout` of their head; or `workbooks`, or `frames`
+header     where a table starts, and what its columns are called
+table      a piece's cells
+ledger     its rows that may not be data, which `tidy` and `totals` judge for the whole table
+numbers    how people write them, and `dates`
 options    what users may say about reading, and its limits
 """

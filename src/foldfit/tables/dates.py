@@ -1,114 +1,189 @@
-"""Dates and times as people write them."""
+"""Dates, times and durations as people write them."""
+
+import re
+from collections.abc import Callable
 
 import polars as pl
 
-from foldfit.tables.levels import by_distinct
-
+ORDERS = {"dmy": "%d %m %Y", "mdy": "%m %d %Y", "ymd": "%Y %m %d"}
+_ZONE = r"\s*(?<utc>z|utc|gmt)?\s*(?:(?<sign>[-+])(?<zone>\d\d):?(?<part>\d\d)?)?$"
 _CLOCK = (
-    r"(?<hour>\d{1,3})(?::|\.(?<dotted>\d\d)\.)(?<minute>\d\d)(?::(?<second>\d\d(?:[.,]\d+)?))?"
-    r"\s*(?<half>[ap])?\.?m?\.?\s*(?:z|utc|gmt)?\s*(?:(?<sign>[-+])(?<zone>\d\d):?(?<part>\d\d)?)?$"
+    r"^(?:(?<days>-?\d+) days?,? \+?)?(?<hour>\d{1,3})[:.](?<minute>[0-5]\d)"
+    r"(?:[:.](?<second>\d\d(?:[.,]\d+)?))?\s*(?<half>[ap])?\.?m?\.?" + _ZONE
 )
-_WEEKDAY = r"^(mon|tue|wed|thu|fri|sat|sun)[a-z]*\.?,?\s+"
+_MONTHS = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)"
+LIKELY = (  # whatever `parse` may read
+    r"(?i-u)^(\d+[-/., ]+\d\d?[-/., ]+\d|\d{4}[-/ :]?[qmw]\d|q\d|\d+[-/]\d+$|\d{8}[t ]"
+    rf"|(\d+\w\w?)?\d*[-/., ]*{_MONTHS}|(mon|tue|wed|thu|fri|sat|sun)\w*[., ])"
+)
+YEARS = 1000, 2900  # beyond these, a date such as 9999-12-31 stands for none
+_TO_WORDS = {  # each spelling of a day, to three words
+    r"^(mon|tue|wed|thu|fri|sat|sun)[a-z]*\.?,?\s+|[,.]+$|/\d{4}-\d\d-\d\d$": "",
+    r"(\d)(st|nd|rd|th)\b": "$1",
+    r"^(\d{4})(\d\d)(\d\d)$": "$1 $2 $3",
+    r"^(\d{4})(?:[-/](\d\d)|[- ]?m(\d\d?))$": "$1 $2$3 01",
+    r"^(\d\d)/(\d{4})$": "$2 $1 01",
+    r"^q(\d)[-/ ]?(\d{4})$|^(\d{4})[-/ :]?q(\d)$": "$2$3 q$1$4",
+    r"^(\d{4})-?w(\d\d)$": "$1 w$2 1",
+    r"^(\d\d?)([a-z]{3})(\d+)$": "$1 $2 $3",
+    rf"\b{_MONTHS}[a-z]*": "$1",
+    r"^([a-z]{3})-(\d\d)$": "1 $1 $2",
+    r"[-/.,\s]+": " ",
+    r"^([a-z]+) (\d{4})$|^(\d{4}) ([a-z]+)$": "1 $1$4 $2$3",
+}
 _FORMATS = {
     r"^\d{4} \d\d? \d\d?$": "%Y %m %d",
     r"^\d{4} [a-z]+ \d\d?$": "%Y %b %d",
     r"^\d\d? [a-z]+ \d{4}$": "%d %b %Y",
     r"^[a-z]+ \d\d? \d{4}$": "%b %d %Y",
+    r"^\d{4} w\d\d 1$": "%G w%V %u",
 }
-_BEFORE_CLOCK = r"(?:t|\s+(?:at\s+)?)"
-_BEFORE_YEAR = r"^((?:\d\d?|[a-z]+) (?:\d\d?|[a-z]+) )"
-_ORDERS = {"dmy": "%d %m", "mdy": "%m %d"}
-_MONTHS = r"\b(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
+_STYLES = {  # the years of two digits, which leave room for doubt
+    "dashed": r"^\d\d-\d\d-\d\d$",
+    "month-day": r"^[a-z]{3}-\d\d$",
+    "short": r"^\D*(\d\d?\D+){1,2}\d\d$",
+}
+_ISO = re.compile(r"\d{4}-\d\d-\d\d(?:([ T])\d\d:\d\d(:\d\d)?)?")
 
 
-def _seconds(clock: pl.Expr) -> pl.Expr:
-    """Since midnight, in UTC if the cell gives a zone."""
-    parts = clock.str.extract_groups(f"^{_CLOCK}").struct
+def _each_once(cells: pl.Series, parse: Callable[[pl.DataFrame], pl.DataFrame]) -> pl.DataFrame:
+    """Days and times of day each recur far more than their pairs do."""
+    every = cells.to_frame("cell")
+    distinct = every.unique()
+    return every.join(distinct.hstack(parse(distinct)), "cell", "left", maintain_order="left")
+
+
+def _clock(cell: pl.Expr) -> dict[str, pl.Expr]:
+    """The seconds since midnight, the zone's minutes ahead of UTC, and if it gives no seconds."""
+    parts = cell.str.extract_groups(_CLOCK).struct
 
     def number(name: str) -> pl.Expr:
         return parts.field(name).str.replace(",", ".").cast(pl.Float64)
 
-    half, hour = parts.field("half"), number("hour")
+    half, hour = parts.field("half"), number("hour") + 24 * number("days").fill_null(0)
     hour = pl.when(half.is_null()).then(hour).otherwise(hour % 12 + 12 * (half == "p"))
-    zone = (number("zone") * 60 + number("part").fill_null(0)).fill_null(0)
-    zone = pl.when(parts.field("sign") == "-").then(-zone).otherwise(zone)
-    minute = pl.coalesce(number("dotted") + number("minute") / 60, number("minute"))
-    seconds = (hour * 60 + minute - zone) * 60 + number("second").fill_null(0)
-    return pl.when(minute < 60).then(seconds)
+    ahead = number("zone") * 60 + number("part").fill_null(0)
+    ahead = pl.when(parts.field("sign") == "-").then(-ahead).otherwise(ahead)
+    return {
+        "seconds": (hour * 60 + number("minute")) * 60 + number("second").fill_null(0),
+        "offset": pl.coalesce(ahead, pl.when(parts.field("utc").is_not_null()).then(0.0)),
+        "brief": pl.when(hour.is_not_null()).then(number("second").is_null() & half.is_null()),
+    }
 
 
-def parse_hours(cells: pl.Series) -> pl.Series:
-    """Times of day alone and durations, such as 18:30 and 36:15, as hours."""
-    cell = pl.col("cell").str.to_lowercase()
+def parse_hours(cells: pl.Series) -> pl.DataFrame:
+    """Times of day and durations as hours. The style of 18:30, which may be minutes, is "brief"."""
+    cell = pl.col("cell").str.to_lowercase().str.replace(r"^(\d\d?:\d\d[.,]\d+)$", "0:$1")
     # 25.11.23 is more likely a code, and 09:00-10:00 a slot, than a time with dots or a zone.
-    hours = pl.when(cell.str.contains(r"^\d+:[^-+]*$")).then(_seconds(cell) / 3600)
-    return cells.to_frame("cell").select(hours)[:, 0]
+    clock = _clock(pl.when(cell.str.contains(r"^(-?\d+ days?,? \+?)?\d+:[^-+]*$")).then(cell))
+    style = pl.when(clock["brief"]).then(pl.lit("brief")).when(~clock["brief"]).then(pl.lit("full"))
+    return cells.to_frame("cell").select(hours=clock["seconds"] / 3600, style=style)
 
 
-def _days(cells: pl.Series, order: str) -> pl.Series:
-    day = (
-        pl.col("day")
-        .str.replace(_WEEKDAY, "")
-        .str.strip_chars_end(",.")
-        .str.replace(r"(\d)(st|nd|rd|th)\b", "$1")
-        .str.replace(r"^(\d{4})(\d\d)(\d\d)$", "$1 $2 $3")
-        .str.replace(r"^(\d{4})[-/](\d\d)$", "$1 $2 01")
-        .str.replace(r"^(\d\d)/(\d{4})$", "$2 $1 01")
-        .str.replace(r"^(\d\d?)([a-z]{3})(\d+)$", "$1 $2 $3")
-        .str.replace(_MONTHS, "$1")
-        .str.replace(r"^([a-z]{3})-(\d\d)$", "1 $1 $2")
-        .str.replace_all(r"[-/.,\s]+", " ")
-        .str.replace(r"^([a-z]+ \d{4})$", "1 $1")
-        # As in a spreadsheet, two digits are a year from 1950 to 2049.
-        .str.replace(_BEFORE_YEAR + r"([0-4]\d)$", "${1}20$2")
-        .str.replace(_BEFORE_YEAR + r"([5-9]\d)$", "${1}19$2")
+def _with_century(day: pl.Expr, before: str, after: str) -> pl.Expr:
+    """As in a spreadsheet, two digits are a year from 1950 to 2049."""
+    day = day.str.replace(rf"^({before})([0-4]\d)({after})$", "${1}20$2$3")
+    return day.str.replace(rf"^({before})([5-9]\d)({after})$", "${1}19$2$3")
+
+
+def _days(days: pl.DataFrame) -> pl.DataFrame:
+    cell = words = pl.col("cell")
+    for pattern, replacement in _TO_WORDS.items():
+        words = words.str.replace_all(pattern, replacement)
+    words = words.str.replace_many(
+        [f" q{n + 1}" for n in range(4)], [f" {3 * n + 1} 1" for n in range(4)]
     )
-    formats = _FORMATS | {r"^\d\d? \d\d? \d{4}$": f"{_ORDERS[order]} %Y"}
-    date = pl.coalesce(
-        pl.when(pl.col("day").str.contains(shape)).then("day").str.to_date(spelling, strict=False)
-        for shape, spelling in formats.items()
+    late = _with_century(pl.col("words"), r"\w{1,3} \w{1,3} ", "")
+    early = _with_century(pl.col("words"), "", r" \d\d \d\d")
+    days = days.with_columns(words=words).with_columns(
+        late=late, early=pl.when(cell.str.contains(r"^\d\d[-/]\d\d[-/]\d\d$")).then(early)
     )
-    return cells.to_frame("day").select(day).select(date.cast(pl.Datetime("us")))[:, 0]
+
+    def read(name: str, shape: str, spelling: str) -> pl.Expr:
+        fitting = pl.when(pl.col(name).str.contains(shape)).then(name)
+        return fitting.str.to_date(spelling, strict=False).cast(pl.Datetime("us"))
+
+    days = days.with_columns(sure=pl.coalesce(read("late", *pair) for pair in _FORMATS.items()))
+    last = {order: read("late", r"^\d\d? \d\d? \d{4}$", ORDERS[order]) for order in ("dmy", "mdy")}
+    readings = last | {"ymd": read("early", "", ORDERS["ymd"])}
+    styles = (pl.when(cell.str.contains(shape)).then(pl.lit(n)) for n, shape in _STYLES.items())
+    return days.select(
+        **{order: pl.coalesce("sure", date) for order, date in readings.items()},
+        style=pl.coalesce(*styles, pl.lit("")),
+    )
 
 
-def _since_midnight(clocks: pl.Series) -> pl.Series:
-    clock = pl.col("clock").str.replace("^" + _BEFORE_CLOCK, "")
-    seconds = pl.when(clock == "").then(0.0).otherwise(_seconds(clock))
-    microseconds = (seconds.cast(pl.Float64) * 1e6).round().cast(pl.Int64)
-    return clocks.to_frame("clock").select(pl.duration(microseconds=microseconds))[:, 0]
+def _later(moment: pl.Expr, seconds: pl.Expr) -> pl.Expr:
+    return moment + pl.duration(microseconds=(seconds * 1e6).round().cast(pl.Int64))
 
 
-def parse_dates(cells: pl.Series, order: str) -> pl.Series:
-    """Date-times, with null for whatever is not one. `order` settles 01/02/2024.
-
-    Days and times of day each recur far more than their pairs do, so they are parsed apart.
-    """
+def parse(cells: pl.Series) -> pl.DataFrame:
+    """Each cell's local time under each of the `ORDERS`, its zone's offset, and its style."""
     cell = pl.col("cell")
-    # `find` counts bytes, so the wide spaces go first.
-    cut = cell.str.find(_BEFORE_CLOCK + r"\d\d?(?::|\.\d\d\.)\d\d").fill_null(cell.str.len_bytes())
-    lowered = cells.to_frame("cell").select(
-        cell.str.to_lowercase().str.replace_all(r"[\u00a0\u202f]", " ")
+    lowered = cell.str.to_lowercase().str.replace_all(r"[\u00a0\u202f]", " ")
+    spelled = lowered.str.replace(r"^(\d{8})[t ](\d\d)(\d\d)(\d\d)?", "$1 $2:$3:$4")
+    spelled = spelled.str.replace(r"(?:t|\s+(?:at\s+)?)(\d\d?(?::|\.\d\d\.)\d\d)(?::$)?", "|$1")
+    days, clocks = cells.to_frame("cell").select(spelled.str.splitn("|", 2).struct.unnest())
+    times = _each_once(clocks.fill_null("0:00"), lambda some: some.select(**_clock(cell)))
+    found = _each_once(days, _days).hstack(times.drop("cell"))
+    found = found.with_columns(_later(pl.col(*ORDERS), pl.col("seconds")))
+    valid = pl.any_horizontal(pl.col(*ORDERS).is_not_null())
+    return found.select(*ORDERS, "offset", style=pl.when(valid).then("style"))
+
+
+def parse_iso(cells: pl.Series) -> pl.DataFrame | None:
+    """Far quicker than `parse`, for the cells that are spelled as ISO 8601 and as the first is."""
+    first = cells.head(100).drop_nulls().first()
+    if not (shape := _ISO.match(str(first))):
+        return None
+    spelling = "%Y-%m-%d" + (f"{shape[1]}%H:%M" if shape[1] else "") + ":%S" * bool(shape[2])
+    cell = pl.col("cell")
+    start, tail = (
+        (cell, None)
+        if shape[0] == first
+        else (cell.str.head(shape.end()), cell.str.slice(shape.end()))
     )
-    days, clocks = lowered.with_columns(cut=cut).select(
-        day=cell.str.head("cut"), clock=cell.str.slice("cut")
-    )
-    return by_distinct(days, lambda some: _days(some, order)) + by_distinct(clocks, _since_midnight)
+    # The parser would take the 24 of 24-01-13 for a year.
+    start = pl.when(start.str.len_bytes() == shape.end()).then(start)
+    found = {"dmy": start.str.to_datetime(spelling, time_unit="us", strict=False, cache=False)}
+    if tail is not None:  # a fraction of a second, a zone, or both
+        zone = tail.str.strip_chars_start(".0123456789") if shape[2] else tail
+        fraction = tail.str.head(tail.str.len_bytes() - zone.str.len_bytes())
+        seconds = (
+            pl.when(fraction == "").then(0.0).otherwise(fraction.cast(pl.Float64, strict=False))
+        )
+        zones = cells.to_frame("cell").lazy().select(zone).unique().collect(engine="streaming")
+        if not shape[1] or len(zones) > 100:
+            return None
+        clock = _clock("0:00" + cell.str.to_lowercase())
+        known = zones.with_columns(offset=clock["offset"]).filter(
+            (cell == "") | pl.col("offset").is_not_null()
+        )
+        found["dmy"] = pl.when(zone.is_in(known["cell"].implode())).then(
+            _later(found["dmy"], seconds)
+        )
+        if known["offset"].count():
+            found["offset"] = zone.replace_strict(known["cell"], known["offset"], default=None)
+    return cells.to_frame("cell").lazy().select(**found).collect(engine="streaming")
 
 
-def may_swap(cells: pl.Series) -> bool:
-    """Whether some cell has two short numbers that could be a day and a month."""
-    return bool(cells.str.contains(r"^\D*\d\d?[-/.,\s]+\d\d?[-/.,\s]").any())
+def all_in_digits(values: pl.Series) -> bool:
+    dates = values.unique().drop_nulls().to_frame("cell").select(from_digits(pl.col("cell")))
+    return not dates.to_series().has_nulls()
 
 
-def straddle_centuries(cells: pl.Series, parsed: pl.Series) -> bool:
-    """Whether years of two digits, which surely run on from 49 to 50, were read a century apart."""
-    years = parsed.dt.year()
-    if not (years.is_between(2040, 2049).any() and years.is_between(1950, 1959).any()):
-        return False
-    return not cells.str.contains(r"\d{4}").any()
+def from_digits(value: pl.Expr) -> pl.Expr:
+    """20210131, or the month 202101."""
+    days = pl.when(value < 1e6).then(value * 100 + 1).otherwise(value)
+    likely = (days.is_between(1900_0000, 2100_0000) | (days == 9999_12_31)) & (value % 1 == 0)
+    digits = pl.when(likely).then(days).cast(pl.Int64).cast(pl.String)
+    return digits.str.to_datetime("%Y%m%d", time_unit="us", strict=False)
 
 
-def are_days_of_a_year(cells: pl.Series) -> bool:
-    """Whether cells like Jan-20, a spreadsheet's way to write January 2020, count days instead."""
-    numbers = cells.str.extract(r"^[A-Za-z]{3}-(\d\d)$").cast(pl.Int8)
-    return bool((numbers <= 31).all() and (numbers <= 3).any() and (numbers >= 28).any())
+def spell_durations(durations: pl.Series) -> pl.Series:
+    """As hours, minutes and seconds: 36:15:00."""
+    ticks = pl.col("cell").dt.total_microseconds()
+    sign = pl.when(ticks < 0).then(pl.lit("-")).otherwise(pl.lit(""))
+    rest = (ticks.abs() * 1000 % (3600 * 10**9)).cast(pl.Time).dt.to_string("%M:%S%.f")
+    spelled = pl.format("{}{}:{}", sign, ticks.abs() // (3600 * 10**6), rest)
+    return durations.to_frame("cell").select(spelled).to_series().alias(durations.name)

@@ -1,6 +1,9 @@
-"""Users' data frames and arrays as Polars frames."""
+"""Users' data frames and arrays as Polars frames, by way of Arrow."""
 
+import json
+import re
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -8,53 +11,70 @@ import polars as pl
 
 from foldfit.errors import InputError
 from foldfit.tables.header import column_names
+from foldfit.tables.numbers import spell_exactly
+from foldfit.tables.options import check_width
+from foldfit.tables.table import Header, Table
+
+_STORED_INDEX = re.compile(r"__index_level_\d+__|__null_dask_index__")
+_WEEKDAYS, _MONTHS = (
+    "SUN MON TUE WED THU FRI SAT",
+    "JAN FEB MAR APR MAY JUN JUL AUG SEP OCT NOV DEC",
+)
+_PERIODS = {"Y": "Y", "A": "Y", "Q": "3M", "M": "M", "W": "W", "D": "D", "H": "h", "MIN": "m"}
 
 
-def _from_objects(values: Any, blank: Any) -> pl.Series:
-    """Mixed Python objects as text, which is then typed as a file's cells are."""
-    return pl.Series(
-        [None if gone else str(v) for v, gone in zip(values, blank, strict=True)], dtype=pl.String
-    )
+def _as_text(values: Any, blank: Any) -> pl.Series:
+    """Whatever Arrow has no one type for. It is then typed as a file's cells are."""
+    kept = [None if gone else value for value, gone in zip(values, blank, strict=True)]
+    floats = pl.Series([v if isinstance(v, float) else None for v in kept], dtype=pl.Float64)
+    text = pl.Series([None if value is None else str(value) for value in kept], dtype=pl.String)
+    return spell_exactly(floats).fill_null(text)
 
 
 def _from_pandas(column: Any) -> pl.Series:
-    """Polars' own conversion needs PyArrow, and fails on mixed objects."""
-    kind = column.dtype.kind
-    if kind == "M":
-        naive = column.dt.tz_convert(None) if column.dt.tz else column
-        return pl.Series(naive.to_numpy("datetime64[us]"))
-    if kind == "m":
-        return pl.Series(column.dt.total_seconds().to_numpy())
-    if kind in "iub" and not column.hasnans:
-        return pl.Series(np.asarray(column))
-    if kind in "iuf":
-        return pl.Series(column.to_numpy(np.float64, na_value=np.nan), nan_to_null=True)
-    codes, levels = column.factorize()
-    spelled = _from_objects([*levels, None], [False] * len(levels) + [True]).gather(codes)
-    return spelled.cast(pl.Categorical) if column.dtype.name == "category" else spelled
+    import pandas as pd
+    import pyarrow as pa
+
+    if column.dtype.name == "category":  # Polars would keep only those of text as labels
+        levels = pl.Series([*map(str, column.cat.categories), None], dtype=pl.Categorical)
+        return levels.gather(column.cat.codes.to_numpy())
+    with suppress(pa.ArrowException, OverflowError, pl.exceptions.PolarsError):
+        if not pd.api.types.infer_dtype(column).startswith(("mixed", "interval")):
+            return pl.Series(pa.array(column))  # which would take a number among dates for a date
+    return _as_text(column, column.isna())
 
 
 def _from_array(values: Any) -> pl.Series:
     if values.dtype.kind == "O":
-        return _from_objects(values, [value is None for value in values])
+        return _as_text(values, [value is None for value in values])
     usual = {"f": np.float64, "M": "datetime64[us]", "m": "timedelta64[us]"}
     return pl.Series(values.astype(usual.get(values.dtype.kind, values.dtype), copy=False))
 
 
+def _unwrapped(cells: pl.Series) -> pl.Series:
+    """Arrow holds pandas' periods as counts since 1970. Each is read as its start."""
+    if not isinstance(kind := cells.dtype, pl.Extension):
+        return cells
+    cells = cells.ext.storage()
+    if kind.ext_name() != "pandas.period":
+        return cells
+    step, _, end = json.loads(kind.ext_metadata() or "")["freq"].upper().partition("-")
+    starts = cells.fill_null(0).to_numpy().astype(f"datetime64[{_PERIODS.get(step, 's')}]")
+    if end:  # the day that a week ends on, or the month that a year does
+        ends, unit, first = (_WEEKDAYS, "D", -10) if step == "W" else (_MONTHS, "M", -11)
+        starts = starts + np.timedelta64(first + ends.index(end) // 4, unit)
+    return pl.Series(starts.astype("datetime64[us]")).set(cells.is_null(), None)
+
+
 def as_polars(data: Any) -> pl.DataFrame:
-    if isinstance(data, pl.LazyFrame):
-        data = data.collect()
+    data = data.collect() if isinstance(data, pl.LazyFrame) else data
     try:
         if hasattr(data, "iloc") and hasattr(data, "columns"):
             labels, columns = data.columns, [_from_pandas(column) for _, column in data.items()]
         elif isinstance(data, np.ndarray) and data.ndim == 2:
             labels, columns = [""] * data.shape[1], [_from_array(column) for column in data.T]
         elif isinstance(data, pl.DataFrame | Mapping | list) or hasattr(data, "__arrow_c_stream__"):
-            frame = (
-                data
-                if isinstance(data, pl.DataFrame)
-                else pl.DataFrame(data, strict=False, infer_schema_length=None)
-            )
+            frame = pl.DataFrame(data, strict=False, infer_schema_length=None)
             labels, columns = frame.columns, frame.get_columns()
         else:
             raise InputError(
@@ -64,4 +84,13 @@ def as_polars(data: Any) -> pl.DataFrame:
     except (TypeError, pl.exceptions.PolarsError) as error:
         raise InputError(f"The data cannot be read as a table: {error}") from None
     names = column_names([str(label) for label in labels], len(columns))
-    return pl.DataFrame([column.alias(name) for column, name in zip(columns, names, strict=True)])
+    return pl.DataFrame(dict(zip(names, map(_unwrapped, columns), strict=True)))
+
+
+def read_frame(data: Any, source: str, *, sparse: bool = False) -> Table:
+    cells = as_polars(data)
+    check_width(cells.width, source)
+    indexes = list(filter(_STORED_INDEX.fullmatch, cells.columns))
+    cells, facts = cells.drop(indexes), ("a frame's stored index is left out",) * bool(indexes)
+    named, sparse = not isinstance(data, np.ndarray), sparse or isinstance(data, list)
+    return Table(cells, Header(cells.columns, source, named, sparse=sparse, facts=facts))

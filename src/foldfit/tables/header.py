@@ -4,16 +4,21 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 
-from foldfit.tables.options import NUMBER_MARKERS
+from foldfit.tables.numbers import NO_NUMBER, UNITS
+from foldfit.tables.options import Reading, check_width
+from foldfit.tables.table import Header, fold_name
 
-_FIGURE = re.compile(r"[-+−(\s$€£¥₹]*[.,]?\d[\d\s.,'’:/TZ+-]*([eE][-+]?\d+)?[\s%$€£¥₹)]*")
-_YEAR = re.compile(r"(1[89]|2[01])\d\d")
-_UNIT = re.compile(
-    r"(?i)[(\[].*[)\]]|.*[%°$€£²³µ].*|\w{1,4}/\w{1,4}|\W*|[kcm]?(m|g|s|l|w|v|pa|hz|j)[23]?|min|h|k|"
-    r"[km][na]|m?bar|m?mol|nm|sec|hrs?|rpm|psi|db|kwh|"
-    r"deg ?[cf]?|pp[mb]|eur|usd|gbp|percent|years|days|hours|units?|count|ft|in|lbs?|mph"
+Row = Sequence[str]
+
+_FIGURE = re.compile(
+    r"[-+−(<>~≤≥\s$€£¥₹]*[.,]?\d[\d\s.,'’:/TZ+-]*([eE][-+]?\d+)?[\s%$€£¥₹)*#]*", re.ASCII
 )
-_MARKER = re.compile(NUMBER_MARKERS)
+_YEAR = re.compile(r"(1[89]|2[01])\d\d")
+_HEADING = re.compile(
+    rf"(?i)[(\[]?({UNITS}|eur|usd|gbp|[$€£-]|count|ts|rn|avg|smp|tot|std|max|(open-ended )?response)"
+    r"[)\]]?|\[.+\]|.+ .+\?|\{.*\}"
+)
+_JUDGED_COLUMNS = 60
 
 
 def is_figure(cell: str) -> bool:
@@ -22,85 +27,10 @@ def is_figure(cell: str) -> bool:
 
 
 def is_word(cell: str) -> bool:
-    return not is_figure(cell) and not _MARKER.match(cell)
+    return not is_figure(cell) and not re.match(NO_NUMBER, cell)
 
 
-def _counts_or_years(first: Sequence[str], second: Sequence[str], figures: list[int]) -> bool:
-    """Whether a first row names its columns by number: 0, 1, 2, ... or 2019, 2020, ..."""
-
-    def years(row: Sequence[str]) -> bool:
-        cells = [row[column] for column in sorted(figures) if column < len(row)]
-        return len(cells) > 1 and all(map(_YEAR.fullmatch, cells)) and cells == sorted(set(cells))
-
-    counts = len(first) > 2 and list(first) == [str(column) for column in range(len(first))]
-    return counts or (years(first) and not years(second))
-
-
-def find_header(rows: Sequence[Sequence[str]], *, no_header: bool) -> tuple[int | None, int]:
-    """The row of names, if there is one, and the first row of data. Cells come stripped.
-
-    Titles fill few cells. Names are words in columns that go on to hold figures.
-    """
-    filled = [sum(map(bool, row)) for row in rows]
-    body = [row for row, count in zip(rows, filled, strict=True) if count]
-    if not body:
-        return None, len(rows)
-    body = body[len(body) // 2 :]
-    width = len({column for row in body for column, cell in enumerate(row) if cell})
-    votes: Counter[int] = Counter()
-    for row in body:
-        for column, cell in enumerate(row):
-            votes[column] += is_figure(cell) - is_word(cell)
-    figures = [column for column, vote in votes.items() if vote > 0]
-
-    def words(number: int) -> int:
-        row = rows[number]
-        return sum(is_word(row[column]) for column in figures if column < len(row))
-
-    def like_data(cell: str) -> bool:
-        """Such as "<0.5", "12 kg" or a level that comes again."""
-        return bool(re.match(r"[<>\d]", cell) or (cell and sum(cell in row for row in body) > 1))
-
-    def has_figures(number: int) -> bool:
-        return any(is_figure(cell) for cell in rows[number])
-
-    full = [
-        number
-        for number, row in enumerate(rows)
-        if 2 * filled[number] > width or (filled[number] and not row[0] and words(number))
-    ] or [next(number for number, count in enumerate(filled) if count)]
-    if not no_header:
-        second = full[min(1, len(full) - 1)]
-        if not figures or _counts_or_years(rows[full[0]], rows[second], figures):
-            return full[0], full[0] + 1
-        for place, number in enumerate(full[:12]):
-            # After rows that look like data, one stray word does not make a header.
-            if words(number) and (not place or not has_figures(number)):
-                if place > 2 and words(number) < 2:
-                    break
-                start = number + 1
-                for below in range(start, len(rows) - 1):
-                    cells = [rows[below][c] for c in figures if c < len(rows[below])]
-                    if has_figures(below) or (filled[below] and not words(below)):
-                        break
-                    if filled[below] and all(map(_UNIT.fullmatch, cells)):
-                        return number, below + 1
-                    as_wide = filled[number] >= filled[below]
-                    if as_wide and any(map(like_data, rows[below])):
-                        break
-                    wordy = sum(cell.count(" ") > 1 or "{" in cell for cell in rows[below])
-                    if as_wide and 2 * wordy >= filled[below] > 0:
-                        start = below + 1  # a survey's questions, under their short names
-                    elif words(below) >= words(number) and len(set(cells)) == len(cells):
-                        number, start = below, below + 1  # a title above held the separator
-                return number, start
-    first = full[0]
-    while first and has_figures(first - 1) and not words(first - 1):
-        first -= 1
-    return None, first
-
-
-def column_names(cells: Sequence[str], width: int) -> list[str]:
+def column_names(cells: Row, width: int) -> list[str]:
     """Distinct names. A blank one is called by its place, and a repeated one gets a number."""
     names: dict[str, None] = {}
     for place in range(width):
@@ -114,3 +44,120 @@ def column_names(cells: Sequence[str], width: int) -> list[str]:
             name = f"{stem} ({repeat})"
         names[name] = None
     return list(names)
+
+
+def _completed(names: Row, below: Row) -> list[str]:
+    """A name that is repeated, or that spans several columns, takes in the cell below it."""
+    counts, spanning, completed = Counter(names), "", []
+    for place, (name, part) in enumerate(zip(names, below, strict=True)):
+        spans = not name or (any(below[place + 1 : place + 2]) and not names[place + 1])
+        spanning = name or spanning
+        completed.append(f"{spanning} {part}" if part and (spans or counts[name] > 1) else name)
+    return completed
+
+
+class _Head:
+    """Titles fill few cells. Names are words in columns that go on to hold figures."""
+
+    def __init__(self, rows: Sequence[Row], reading: Reading) -> None:
+        self.rows, self.reading = [row[:_JUDGED_COLUMNS] for row in rows], reading
+        self.filled = [number for number, row in enumerate(self.rows) if any(row)]
+        columns = list(zip(*(self.rows[n] for n in self.filled[len(self.filled) // 2 :])))  # noqa: B905
+        self.used = [place for place, cells in enumerate(columns) if any(cells)]
+        self.figures = [
+            place
+            for place, cells in enumerate(columns)
+            if sum(map(is_figure, cells)) > sum(map(is_word, cells))
+        ]
+        wanted = set(map(fold_name, reading.names))
+        # A model's columns are looked for among all the cells, but only near the top.
+        self.hits = Counter(
+            {
+                number: len(wanted & set(map(fold_name, filter(None, rows[number]))))
+                for number in self.filled[: 2 + 2000 // len(rows[0])]
+                if wanted
+            }
+        )
+
+    def words(self, number: int) -> int:
+        return sum(is_word(self.rows[number][place]) for place in self.figures)
+
+    def has_figures(self, number: int) -> bool:
+        return any(map(is_figure, self.rows[number]))
+
+    def _is_full(self, number: int) -> bool:
+        row, words = self.rows[number], self.words(number)
+        cells = sum(map(bool, row))
+        return 2 * cells > len(self.used) or words > (len(self.figures) / 2 + 0.5) * bool(row[0])
+
+    def _is_numbered(self, number: int, following: int) -> bool:
+        """Whether a row names its columns by number: 0, 1, 2, ... or 2019, 2020, ..."""
+
+        def years(row: Row) -> bool:
+            cells = [row[place] for place in self.figures]
+            rising = len(cells) > 1 and cells == sorted(set(cells))
+            return rising and all(map(_YEAR.fullmatch, cells))
+
+        row = list(self.rows[number])
+        counts = len(row) > 2 and row == [str(place) for place in range(len(row))]
+        return counts or (years(row) and not years(self.rows[following]))
+
+    def first_line(self) -> tuple[int, bool]:
+        """Where the table begins, and whether that is a header."""
+        full = [number for number in self.filled if self._is_full(number)] or self.filled
+        if not self.reading.no_header:
+            if self.reading.headings is not None and max(self.hits.values(), default=0):
+                return self.hits.most_common(1)[0][0], True
+            if not self.figures or self._is_numbered(full[0], full[min(1, len(full) - 1)]):
+                return full[0], True
+            for place, number in enumerate(full[:12]):
+                # After rows that look like data, one stray word does not make a header.
+                if self.words(number) > (place > 2) and not (place and self.has_figures(number)):
+                    return number, True
+        first = full[0]
+        while first and self.has_figures(first - 1) and not self.words(first - 1):
+            first -= 1
+        return first, False
+
+    def header_lines(self, first: int) -> tuple[int, list[int]]:
+        """The line of names, and the lines of units or questions below it."""
+        names, below, known = first, list[int](), self.reading.headings
+        for number in self.filled[self.filled.index(first) + 1 : -1]:
+            row, above = self.rows[number], self.rows[names]
+            # A ticked cell repeats the option that heads it, under a name that spans the options.
+            own = [p for p, cell in enumerate(row) if cell and all(above[p : p + 2])]
+            recurs = any(row[p] == later[p] for p in own for later in self.rows[number + 2 :])
+            if self.has_figures(number) or not self.words(number) or recurs:
+                break
+            cells = [row[p] for p in own] or list(filter(None, row))
+            describes = 2 * sum(map(bool, map(_HEADING.fullmatch, cells))) > len(cells)
+            rank, other = self._rank(number), self._rank(names)
+            after_title = len(self.used) < 3 or not any(self.rows[number - 1])
+            outranks = rank > other or (rank == other and after_title)
+            if known is None and (rank[0] > other[0] or (outranks and not describes and not below)):
+                names, below = number, []
+            elif describes or (self.words(number) > 1 if known is None else set(cells) <= known):
+                below.append(number)
+            else:
+                break
+        return names, below
+
+    def _rank(self, number: int) -> tuple[int, bool, int]:
+        """How much a line looks like names."""
+        distinct = {self.rows[number][place] for place in self.used} - {""}
+        return self.hits[number], not self.has_figures(number), len(distinct)
+
+
+def find_header(rows: Sequence[Row], reading: Reading, source: str) -> tuple[Header, int]:
+    """From stripped rows of equal length: the header, and the number of the first row of data."""
+    check_width(len(rows[0]), source)
+    head = _Head(rows, reading)
+    line, named = head.first_line()
+    line, below = head.header_lines(line) if named else (line, [])
+    cells = rows[line] if named else [""] * len(rows[0])
+    cells = _completed(cells, rows[below[0]]) if below else cells
+    names = column_names(cells, len(cells))
+    unnamed = frozenset(name for name, cell in zip(names, cells, strict=True) if named and not cell)
+    titles = [",".join(filter(None, row)) for row in rows[:line] if any(row)]
+    header = Header(names, source, named, unnamed, titles, [list(rows[n]) for n in below], line + 1)
+    return header, max([line, *below]) + named

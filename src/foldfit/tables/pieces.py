@@ -1,98 +1,191 @@
-"""Cutting a large file into pieces, each of which any worker can read alone."""
+"""Cutting a file into pieces, each of which any worker can read alone.
 
+Each piece's `read` takes the names of the columns whose cells must stay as they were written.
+"""
+
+import io
 import itertools
-import os
+import re
+from collections.abc import Callable, Collection, Iterator
+from dataclasses import replace
 from functools import partial
-from pathlib import Path
 
 import polars as pl
 
-from foldfit.blocks.workers import Piece
-from foldfit.tables import files, text
-from foldfit.tables.frames import as_polars
-from foldfit.tables.options import Reading
+from foldfit.errors import InputError
+from foldfit.tables import text
+from foldfit.tables.frames import read_frame
+from foldfit.tables.layout import find_layout
+from foldfit.tables.options import LONGEST_CELL, Reading
 from foldfit.tables.table import Table
-from foldfit.tables.unpacking import format_of
+from foldfit.tables.unpacking import (
+    BLOCK,
+    Content,
+    Keep,
+    as_utf8,
+    bytes_of,
+    decompressing,
+    format_of,
+    opened,
+    unpacked,
+)
 
+Read = Callable[[Collection[str]], Table]
 _TEXT_GROWTH = 3  # bytes of cells for each byte of text, generously
 
 
-def measure(path: Path) -> tuple[int, int]:
-    """The bytes that a file's cells take, and its rows if they are known."""
-    kind, size = format_of(path), path.stat().st_size
+def _length(content: Content) -> int:
+    return len(content) if isinstance(content, bytes) else content.stat().st_size
+
+
+def measure(content: Content) -> tuple[int, int]:
+    """About the bytes that a file's cells take, and its rows if they are known."""
+    kind, size = format_of(content), _length(content)
     if kind == "parquet":
-        scan = pl.scan_parquet(path, glob=False)
-        rows = scan.select(pl.len()).collect().item()
-        return rows * sum(8 if k.is_numeric() else 24 for k in scan.collect_schema().dtypes()), rows
-    if kind == "gzip" and size > 4:  # it ends with the unpacked size, but only modulo 4 GiB
-        with path.open("rb") as file:
-            file.seek(-4, os.SEEK_END)
-            size = max(int.from_bytes(file.read(4), "little"), 3 * size)
+        scan = pl.scan_parquet(content, glob=False)
+        rows, kinds = scan.select(pl.len()).collect().item(), scan.collect_schema().dtypes()
+        varied = scan.select(pl.nth([n for n, k in enumerate(kinds) if not k.is_numeric()]))
+        starts = range(0, rows, max(rows // 4, 2**14)) if varied.collect_schema() else []
+        samples = [varied.slice(start, 256).collect() for start in starts]
+        text_bytes = max((s.estimated_size() / len(s) + 16 * s.width for s in samples), default=0)
+        return int(rows * (8 * len(kinds) + text_bytes)), rows
+    if kind == "packed":  # few formats record the plain size, so its start is unpacked
+        with opened(content) as file, decompressing(file) as plain:
+            size = size * len(plain.read(8 * BLOCK)) // file.tell()
     return size * _TEXT_GROWTH, 0
 
 
-def _read_rows(path: Path, name: str, reading: Reading, start: int, count: int) -> Table:
-    cells = pl.scan_parquet(path, glob=False).slice(start, count).collect().rechunk()
-    return Table(as_polars(cells), name, reading)
-
-
-def _aligned_rows(path: Path, most: int) -> int:
+def _aligned_rows(content: Content, most: int) -> int:
     """Rows for a piece that splits few row groups, which Polars' chunks usually follow."""
-    first = pl.scan_parquet(path, glob=False).select(pl.first()).head(max(most, 2**21)).collect()
-    group = first[:, 0].chunk_lengths()[0]
+    scan = pl.scan_parquet(content, glob=False).select(pl.selectors.numeric())
+    first = (
+        scan.select(pl.first()).head(max(most, 2**21)).collect() if scan.collect_schema() else []
+    )
+    group = next((column.chunk_lengths()[0] for column in first), most)
     if group > most:
         return -(-group // -(-group // most))
     return group * max(min(most, 2**17) // group, 1)
 
 
-def _count_lines(path: Path, stop: int) -> int:
-    with path.open("rb") as file:
-        return sum(file.read(min(2**24, stop - at)).count(b"\n") for at in range(0, stop, 2**24))
+def _read_rows(content: Content, name: str, start: int, count: int, rows: int, _: object) -> Table:
+    cells = pl.scan_parquet(content, glob=False).slice(start, count).collect()
+    table = read_frame(cells.rechunk() if count < rows else cells, name)
+    return replace(table, starts_file=not start, ends_file=start + count >= rows)
 
 
-def _read_bytes(
-    path: Path, name: str, reading: Reading, layout: text.TextLayout | None, start: int, stop: int
-) -> Table:
-    with path.open("rb") as file:
+def _span(content: Content, start: int, stop: int) -> bytes:
+    with opened(content) as file:
         file.seek(start)
-        data, ends_file = file.read(stop - start), not file.read(1)
+        return file.read(stop - start)
+
+
+def _lines_before(content: Content, layout: text.Layout, stop: int) -> int:
+    blocks = (_span(content, at, min(at + BLOCK, stop)) for at in range(layout.offset, stop, BLOCK))
+    return layout.lines + sum(block.count(b"\n") for block in blocks)
+
+
+def _read_span(
+    content: Content,
+    name: str,
+    reading: Reading,
+    layout: text.Layout | None,
+    span: tuple[int, int],
+    as_text: Collection[str],
+) -> Table:
+    starts, ends = not span[0], span[1] == _length(content)
+    data = content if starts and ends else _span(content, *span)
     if layout is None:
-        return files.read_file(data, name, reading)
-    before = partial(_count_lines, path, start) if start else None
-    return files.read_text(data, layout, name, reading, lines_before=before, ends_file=ends_file)
+        read = pl.read_json if starts and format_of(data) == "json array" else pl.read_ndjson
+        records = read(as_utf8(bytes_of(data), reading).strip(), infer_schema_length=None)
+        table = read_frame(records, name, sparse=True)
+    else:
+        table = text.read_cells(data, layout, reading, as_text, has_head=starts)
+        table = replace(table, lines_before=partial(_lines_before, content, layout, span[0]))
+    return replace(table, starts_file=starts, ends_file=ends)
 
 
-def _record_ends(path: Path, step: int, *, quoted: bool) -> list[int]:
-    """Offsets about `step` apart that fall between records, never inside a quoted cell."""
-    ends = [0]
-    with path.open("rb") as file:
-        while block := file.read(step) + file.readline():
-            inside = quoted and b'"' in block and block.count(b'"') % 2
-            # An inch mark also makes the count odd, so the search for its partner is bounded.
-            start = file.tell()
-            while inside and file.tell() - start < 2**18 and (line := file.readline()):
-                inside ^= line.count(b'"') % 2
-            ends.append(file.seek(start) if inside else file.tell())
-    # A totals row is known by the rows above it, so the last piece is never a scrap.
-    return ends[:-2] + ends[-1:] if len(ends) > 2 and ends[-1] - ends[-2] < step // 4 else ends
+def _record_ends(content: Content, step: int, separator: str) -> Iterator[int]:
+    """Offsets about `step` apart that follow a line of data, and are never in a quoted cell."""
+    opener = re.compile(rb'[%b\n] *"[^"]*' % re.escape(separator.encode()))
+
+    def is_safe(before: bytes) -> bool:
+        line, before = before[before.rfind(b"\n", 0, -1) :], before.replace(b'""', b"")
+        quote = before.rfind(b'"')
+        start = len(before[: max(quote, 0)].rstrip(b" ")) - 1
+        inside = quote > 0 and separator.strip(" ") and opener.fullmatch(before, max(start, 0))
+        return not inside and bool(re.search(rb"\d", line))
+
+    size = _length(content)
+    with opened(content) as file:
+        yield (end := 0)
+        # A totals row is known by the rows above it, so the last piece is never a scrap.
+        while end + 1.25 * step < size:
+            file.seek(max(end + step - LONGEST_CELL, 0))
+            before = file.read(end + step - file.tell()) + file.readline()
+            while separator and not is_safe(before) and (line := file.readline()):
+                before = (before + line)[-LONGEST_CELL - len(line) :]
+            if (end := file.tell()) < size:
+                yield end
+    yield size
 
 
-def cut(path: Path, name: str, reading: Reading, size: int) -> list[Piece]:
-    """An unpacked file, in pieces whose cells take about `size` bytes."""
-    kind, (whole, rows) = format_of(path), measure(path)
-    if kind in ("excel", "json array"):
-        return [Piece(partial(files.read_file, path, name, reading), whole)]
-    if kind == "parquet":
-        step = _aligned_rows(path, max(rows * size // whole, 256))
-        read = partial(_read_rows, path, name, reading)
-        return [
-            Piece(partial(read, start, step), whole * min(step, rows - start) // rows)
-            for start in range(0, rows, step)
-        ]
-    layout = text.find_layout(path, reading, name) if kind == "text" else None
-    ends = _record_ends(path, max(size // _TEXT_GROWTH, 2**14), quoted=layout is not None)
-    read = partial(_read_bytes, path, name, reading, layout)
+def _cut_text(
+    content: Content, name: str, reading: Reading, size: int | None, keep: Keep
+) -> list[tuple[Read, int]]:
+    layout, whole = None, content
+    if reading.lines:
+        first, last = reading.lines
+        with io.TextIOWrapper(opened(whole), "latin-1", newline="") as file:  # a letter for a byte
+            content = keep(
+                line.encode("latin-1") for line in itertools.islice(file, first - 1, last)
+            )
+    if format_of(content) == "text":
+        layout = find_layout(content, reading, name, reading.lines[0] - 1 if reading.lines else 0)
+        header = layout.header
+        if reading.lines and not header.named:  # the lines may leave out the file's own header
+            above = find_layout(whole, reading, name).header
+            header = above if len(above.names) == len(header.names) else header
+            layout = replace(layout, styles={})
+        doubt = "text was read as cp1252: if letters look wrong, name the --encoding"
+        layout = replace(
+            layout, header=replace(header, facts=(doubt,) * (reading.encoding == "cp1252"))
+        )
+    ends = [0, _length(content)]
+    if size and format_of(content) != "json array":
+        step = max(size // _TEXT_GROWTH, 2**14, 2 * layout.offset if layout else 0)
+        ends = list(_record_ends(content, step, layout.header.separator if layout else ""))
     return [
-        Piece(partial(read, start, stop), (stop - start) * _TEXT_GROWTH)
-        for start, stop in itertools.pairwise(ends)
+        (
+            partial(_read_span, content, name, reading, layout, span),
+            (span[1] - span[0]) * _TEXT_GROWTH,
+        )
+        for span in itertools.pairwise(ends)
+    ]
+
+
+def _read_sheet(content: Content, name: str, reading: Reading, _: object) -> Table:
+    from foldfit.tables.workbooks import read_workbook
+
+    return read_workbook(bytes_of(content), name, reading)
+
+
+def cut(
+    content: Content, name: str, reading: Reading, size: int | None, keep: Keep
+) -> list[tuple[Read, int]]:
+    """Pieces whose cells take about `size` bytes, or else one piece, each with its size."""
+    content, reading = unpacked(content, reading, keep)
+    if (kind := format_of(content)) == "excel":
+        return [(partial(_read_sheet, content, name, reading), _length(content))]
+    if kind != "parquet":
+        return _cut_text(content, name, reading, size, keep)
+    if reading.lines:
+        raise InputError(f"--lines is for text and workbooks, but {name} is Parquet.")
+    whole, rows = measure(content) if size else (0, 1)
+    step = _aligned_rows(content, max(rows * size // whole, 256)) if size and rows else 2**31
+    return [
+        (
+            partial(_read_rows, content, name, start, step, rows),
+            whole * min(step, rows - start) // max(rows, 1),
+        )
+        for start in range(0, rows or 1, step)
     ]

@@ -1,48 +1,38 @@
-"""A table's cells under their names, as yet untyped.
-
-Typing waits for a request, so that an ambiguity in a column that nobody uses is no fault.
-"""
+"""A piece of a table: its cells under their names, as yet untyped."""
 
 import re
 import unicodedata
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
 
+import numpy as np
 import polars as pl
-import polars.selectors
 
+from foldfit.blocks.rows import Indices
 from foldfit.errors import InputError, suggestion
-from foldfit.tables import numbers
-from foldfit.tables.options import Reading, check_width
-from foldfit.tables.remarks import Remarks
+
+UNCLOSED = -1  # as the width of a line that opens a quote and never closes it
 
 
 def fold_name(name: str) -> str:
     return re.sub(r"[\s_]+", " ", unicodedata.normalize("NFC", name)).strip().casefold()
 
 
-@dataclass
-class Table:
-    cells: pl.DataFrame
+@dataclass(frozen=True)
+class Header:
+    """The columns' names, and what else stands above the data."""
+
+    names: list[str]
     source: str
-    reading: Reading = field(default_factory=Reading)
-    separator: str | None = None  # of a text file
-    has_header: bool = True
-    remarks: Remarks = field(default_factory=Remarks)
-    # What typing has found so far:
-    settled: dict[str, str] = field(default_factory=dict)  # the "decimal" mark, the "dates" order
-    units: dict[str, str] = field(default_factory=dict)  # written with each column's numbers
-
-    def __post_init__(self) -> None:
-        check_width(self.cells.width, self.source)
-
-    def __len__(self) -> int:
-        return self.cells.height
-
-    @property
-    def names(self) -> list[str]:
-        return self.cells.columns
+    named: bool = True  # by the file, rather than by their place
+    unnamed: frozenset[str] = frozenset()  # those that it left blank
+    titles: list[str] = field(default_factory=list)
+    headings: list[list[str]] = field(default_factory=list)  # lines of units or questions
+    line: int = 0  # of the names, from 1, if the source has lines
+    separator: str = ""  # of a text file
+    sparse: bool = False  # whether a record may leave out its blank cells, as in JSON
+    facts: tuple[str, ...] = ()  # for the notes
 
     @cached_property
     def _folded(self) -> dict[str, list[str]]:
@@ -66,31 +56,39 @@ class Table:
 
     def about_names(self) -> str:
         """Why a column might not have the name that is expected, if there is a reason."""
-        if not self.has_header:
+        if not self.named:
             return " The file has no header, so its columns are named by their place."
-        if self.reading.encoding == "cp1252" and not "".join(self.names).isascii():
-            return " It was read as cp1252: if its letters look wrong, name its --encoding."
-        return ""
+        doubts = [fact for fact in self.facts if "--encoding" in fact]
+        return f" Its {doubts[0]}." if doubts and not "".join(self.names).isascii() else ""
+
+
+@dataclass(frozen=True)
+class Table:
+    cells: pl.DataFrame
+    header: Header
+    starts_file: bool = True
+    ends_file: bool = True
+    # Of text and workbooks:
+    lines_before: Callable[[], int] = int  # the first row; counting them may take long
+    widths: Indices | None = None  # of each line, unless all are full; 0 for an empty one
+    parsed: dict[str, str] = field(default_factory=dict)  # the decimal mark that a column proved
+
+    def __len__(self) -> int:
+        return self.cells.height
+
+    def columns(self, names: Iterable[str]) -> dict[str, pl.Series]:
+        """Blank where there is no such column."""
+        own, match = self.cells.to_dict(), self.header.match
+        found = {name: name if name in own else match(name) for name in names}
+        return {
+            name: own[at] if at else pl.Series([None]).clear(len(self))
+            for name, at in found.items()
+        }
 
     @cached_property
-    def extremes(self) -> dict[str, tuple[Any, Any]]:
-        """Of each column that came as numbers, found for all at once. A NaN is the greatest."""
-        numbers = self.cells.select(polars.selectors.float() | polars.selectors.integer())
-        if numbers.is_empty():
-            return {}
-        ends = numbers.select(pl.all().min(), pl.all().nan_max().name.prefix("\0")).row(0)
-        return {name: ends[n :: numbers.width] for n, name in enumerate(numbers.columns)}
-
-    @cached_property
-    def decimal_marks(self) -> set[str]:
-        """Those that the columns prove, in their first rows."""
-        marks: set[str] = set()
-        head = self.cells.head(2000)
-        for column in head[:, :: head.width // 40 + 1]:
-            if column.dtype == pl.String:
-                cells = numbers.bare(column.str.strip_chars()).drop_nulls()
-                if 2 * cells.str.contains(r"^[-+\d.,]+$").sum() > len(cells):
-                    marks |= numbers.decimal_marks(cells)
-            elif self.separator and column.dtype.is_float() and (column % 1 != 0).any():
-                marks.add(".")
-        return marks
+    def lines(self) -> Indices:
+        """Where each row starts, and the last one ends. Only text has cells that span lines."""
+        text = self.cells.select(pl.col(pl.String)) if self.header.separator else []
+        breaks = (cells.str.count_matches("\n", literal=True).fill_null(0) for cells in text)
+        spanned = sum((count.to_numpy() for count in breaks), np.ones(len(self), np.intp))
+        return np.concatenate([[1], 1 + np.cumsum(spanned)])

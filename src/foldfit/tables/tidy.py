@@ -1,166 +1,123 @@
-"""Rows of a file that are not data: blanks, repeated headers, totals and notes."""
+"""From a whole table's ledger to the rows that are not data, and the lines that are at fault."""
 
-import math
 import re
-from collections import Counter
-from collections.abc import Container, Iterator
+from collections.abc import Container
+from typing import NamedTuple
 
 import numpy as np
-import polars as pl
 
-from foldfit.blocks.rows import Indices, Mask, totals
-from foldfit.tables import numbers
+from foldfit.blocks.rows import Floats
+from foldfit.errors import InputError, listing
 from foldfit.tables.header import is_figure, is_word
+from foldfit.tables.ledger import LAST_ROWS, MOST_OF_A_LABEL, Ledger, Line, Place, Suspect
+from foldfit.tables.table import UNCLOSED
+from foldfit.tables.totals import BARE_LABEL, find_totals
 
-_SUMMARY = re.compile(
-    r"((grand|sub|overall)[ -]?)?(totals?|sum|summe|gesamt|totale|totaal|average|mean)"
-    r"( (all|overall|général|general)| ?\(.*\))?\W*",
-    re.IGNORECASE,
-)
-_SUBTOTAL = r"(?i)\b((sub)?totals?|sum|summe|gesamt|ergebnis|totale|totaal)\b"
 _NOTE = re.compile(r"(?i)(sources?|notes?|quelle): ")
 
 
-def tidy(
-    cells: pl.DataFrame, labels: Container[str], *, starts_file: bool = True, ends_file: bool = True
-) -> tuple[pl.DataFrame, Counter[str]]:
-    """The data rows, and counts of the others. `labels` are known to be data."""
-    counts: Counter[str] = Counter()
-    text = [kind == pl.String for kind in cells.dtypes]
-    if cells.width and all(
-        is_text or column.null_count() for is_text, column in zip(text, cells, strict=True)
-    ):
-        blanks = (
-            pl.nth(n).str.strip_chars().fill_null("") == "" if is_text else pl.nth(n).is_null()
-            for n, is_text in enumerate(text)
-        )
-        blank = cells.select(pl.all_horizontal(blanks))[:, 0]
-        if count := blank.sum():
-            cells = cells.filter(~blank)
-            counts["blank rows skipped"] = int(count)
-    if cells.width > 1 and all(text):
-        same = (pl.nth(n).str.strip_chars() == name for n, name in enumerate(cells.columns))
-        repeated = cells.select(pl.sum_horizontal(same) > cells.width / 2)[:, 0]
-        if count := repeated.sum():
-            cells = cells.filter(~repeated)
-            counts["repeated headers skipped"] = int(count)
-    if len(subtotals := _subtotals(cells, labels, whole=starts_file and ends_file)):
-        cells = cells[np.setdiff1d(np.arange(cells.height), subtotals)]
-        counts["totals and notes skipped"] = len(subtotals)
-    fewest = max(2, cells.height - 6) if ends_file and cells.width > 1 else cells.height
-    while cells.height > fewest and _closes(cells, labels, whole=starts_file):
-        cells = cells.head(-1)
-        counts["totals and notes skipped"] += 1
-    return cells, counts
+class _Break(NamedTuple):
+    """Where another table begins."""
+
+    top: Line  # of its title, or else its header
+    blanks: int  # lines above that
+    header: Line
 
 
-def _subtotals(cells: pl.DataFrame, labels: Container[str], *, whole: bool) -> Indices:
-    """Rows labelled like "North total", if most sum up the stretch above, or below."""
-    for name in cells.select(pl.col(pl.String)).columns[:3]:
-        column = cells[name]
-        ends = pl.concat([column.head(20_000), column.tail(10)]) if whole else column
-        if not ends.str.contains(_SUBTOTAL).any():
-            continue
-        found = column.filter(column.str.contains(_SUBTOTAL)).unique()
-        unknown = [cell for cell in found if cell.strip().lower() not in labels]
-        rows = column.is_in(unknown).arg_true().to_numpy().astype(np.intp)
-        if len(rows) and 2 * np.sum(_sum_up(cells, rows)) >= len(rows):
-            return rows
-    return np.empty(0, np.intp)
-
-
-def _sum_up(cells: pl.DataFrame, rows: Indices) -> Mask:
-    """Whether each row sums up those as far as the last of `rows` above it, or the next below.
-
-    Most of its numbers must be their sum or their mean, or else dwarf every ordinary row's.
-    """
-    agreeing, filled, shown = np.zeros((2, len(rows))), np.zeros(len(rows)), False
-    parts = np.searchsorted(rows, np.arange(cells.height))
-    for column in _figures(cells, int(rows[-1])):
-        values = column.to_numpy(writable=True)
-        own, values[rows] = values[rows], np.nan
-        known = ~np.isnan(values)
-        if not known.any() or (np.ptp(values[known]) == 0 and (own == values[known][0]).all()):
-            continue  # a constant is no evidence either way
-        sums = totals(parts[known], values[known], len(rows) + 1)
-        counts, spread = totals(parts[known], None, len(rows) + 1), values[known].std()
-        dwarfs = (np.abs(own) > 10 * np.abs(values[known]).max()) & (known.sum() > 20)
-        for side, stretch in zip(agreeing, (slice(-1), slice(1, None)), strict=True):
-            total, count = sums[stretch], counts[stretch]
-            rounding = np.minimum(1e-3 * np.abs(own), 0.05 * spread * count) + 1e-9 * np.abs(own)
-            is_mean = np.abs(own * count - total) < 0.03 * spread * count
-            agrees = ((np.abs(own - total) <= rounding) | is_mean) & (count > 0)
-            side += agrees | dwarfs
-            shown |= bool(((agrees & (count > 1)) | dwarfs).any())  # one row may be a mere twin
-        filled += ~np.isnan(own)
-    return np.asarray((2 * agreeing.max(axis=0) > filled) & shown)
-
-
-def _closes(cells: pl.DataFrame, labels: Container[str], *, whole: bool) -> bool:
-    """Whether the last row is a total or a note."""
-    row = ["" if cell is None else str(cell).strip() for cell in cells.row(-1)]
-    words = [n for n, cell in enumerate(row) if is_word(cell) and cell.lower() not in labels]
-
-    def above(column: int) -> list[str]:
-        return [cell.strip() for cell in cells[:-1, column].tail(20).drop_nulls().cast(pl.String)]
-
-    def among_figures(column: int) -> bool:
-        return 2 * sum(map(is_figure, above(column))) > len(above(column))
-
-    gaps = any(
-        not cell and cells[:-1, n].count() > 0.9 * (cells.height - 1) for n, cell in enumerate(row)
+def _closes(suspect: Suspect, ledger: Ledger, figures: list[bool]) -> bool:
+    """Whether a last row is a note, or a total of more than the rows that are shown."""
+    filled = [place for place, cell in enumerate(suspect.cells) if cell]
+    first = suspect.cells[filled[0]] if filled else ""
+    misplaced = is_word(first) and figures[filled[0]]
+    if BARE_LABEL.fullmatch(suspect.label) and ledger.labels[suspect.label] == 1:
+        sums, _, terms = suspect.above
+        dwarfs = (np.abs(suspect.values) > 0.4 * np.abs(sums)) & (terms > 20)
+        return misplaced or bool(2 * dwarfs.sum() > np.count_nonzero(np.nan_to_num(suspect.values)))
+    prose = len(first.split()) > 3 or first.startswith(("#", "*")) or ": " in first
+    return bool(_NOTE.match(first)) or (
+        len(filled) == 1 and is_word(first) and (misplaced or prose)
     )
-    for column in words:
-        # A level that is really called "Total" or "Average" recurs, unless the rows are few.
-        if _SUMMARY.fullmatch(row[column]) and (cells[:, column] == cells[-1, column]).sum() == 1:
-            odd = cells.height > 20 or among_figures(column) or gaps
-            if odd or _sum_up(cells, np.array([cells.height - 1]))[0]:
-                return True
-    if 0 in words and _NOTE.match(row[0]):
-        return True
-    if words and sum(map(bool, row)) == 1:
-        note = row[words[0]]
-        wordier = len(note.split()) > 1 + max((len(c.split()) for c in above(words[0])), default=0)
-        return among_figures(words[0]) or wordier or note.startswith(("#", "*")) or ": " in note
-    # With no label and no blank, a few rows could add up by chance.
-    needed = 1 if gaps else 2 if cells.height > 8 else math.inf
-    return _sums_in_last_row(cells, whole=whole) >= needed
 
 
-def _as_floats(column: pl.Series) -> pl.Series:
-    if column.dtype != pl.String:
-        return column.cast(pl.Float64).fill_nan(None)
-    mark = min(numbers.decimal_marks(numbers.bare(column.tail(50).str.strip_chars())), default=".")
-    floats = numbers.parse_plain(column, mark)
-    rest = (floats.is_null() & column.is_not_null()).arg_true()
-    spelled = numbers.parse(numbers.bare(column.gather(rest).str.strip_chars()), mark)
-    return floats.scatter(rest, spelled).fill_nan(None)
+def _is_title(suspect: Suspect) -> bool:
+    sparse = 2 * sum(map(bool, suspect.cells)) <= len(suspect.cells)
+    return sparse and not any(map(is_figure, suspect.cells[1:]))
 
 
-def _figures(cells: pl.DataFrame, row: int = -1) -> Iterator[pl.Series]:
-    """The columns that have a number in this row, as floats."""
-    for column in cells:
-        written = column.dtype == pl.String and is_figure((column[row] or "").strip())
-        found = _as_floats(column) if written or column.dtype.is_numeric() else None
-        if found is not None and found[row] is not None:
-            yield found
+def _repeated_headers(ledger: Ledger, figures: list[bool]) -> list[Suspect]:
+    """With their titles. A new title or a new header begins another table, which is refused."""
+    heads = {s.row: (s, s.line) for s in ledger.suspects if s.line}
+    found, breaks = [], []
+    for head, line in heads.values():
+        top, titles = head.row, list[Suspect]()
+        while top - 1 in heads and (
+            _is_title(above := heads[top - 1][0]) or above.text in ledger.titles
+        ):
+            top, titles = top - 1, [*titles, above]
+        new_title = any(
+            t.text not in ledger.titles and not re.match(r"(?i)\W*page", t.text) for t in titles
+        )
+        words = {c for c, figure in zip(head.cells, figures, strict=False) if figure and is_word(c)}
+        wordy = 2 * len(words) > sum(figures) and not any(map(is_figure, head.cells))
+        new_header = wordy and heads[top][0].blanks and (titles or len(words) > 1)
+        if head.repeats_header and not new_title:
+            found += [head, *titles]
+        elif head.from_end and (head.repeats_header or new_header):
+            breaks.append(_Break(heads[top][1], heads[top][0].blanks, line))
+    if not breaks:
+        return found
+    source = breaks[0].header.source
+    if source not in ledger.extents:
+        raise InputError(f"{source} holds several tables, one under another. Give one at a time.")
+    (first, last), breaks = (
+        ledger.extents[source],
+        [b for b in breaks if b.top.source == source][:9],
+    )
+    starts = [first, *(own.header.number() for own in breaks)]
+    stops = [*(own.top.number() - own.blanks - 1 for own in breaks), last.number()]
+    options = " or ".join(f"--lines {a}..{b}" for a, b in zip(starts, stops, strict=True))
+    raise InputError(
+        f"{source} holds several tables, one under another. Choose one with {options}."
+    )
 
 
-def _sums_in_last_row(cells: pl.DataFrame, *, whole: bool) -> int:
-    """How many numbers of the last row are their column's sum; 0 if any is not.
+def check_lines(ledger: Ledger, width: int, skipped: Container[Place], *, padded: bool) -> None:
+    """Lines that end early are `padded` in new rows, and where that is the file's habit."""
+    padded |= ledger.short >= max(5, ledger.rows // 100)
+    notes = {s.place for s in ledger.suspects if s.from_end < LAST_ROWS and not any(s.cells[1:])}
+    for place, line, cells in sorted(ledger.bad_lines, key=lambda bad: bad[0]):
+        if place not in skipped and not (0 <= cells < width and (padded or place in notes)):
+            what = f"has {cells} cells, but the table has {width} columns"
+            what = "opens a quote that is never closed" if cells == UNCLOSED else what
+            raise InputError(f"Line {line.number():,} of {line.source} {what}. Mend or delete it.")
 
-    Of a file's last piece, the sum is only known to be more than that of the piece.
-    """
-    for recent in _figures(cells.tail(50)[:, :20]):  # which spares parsing whole columns
-        if (recent >= 0).all() and recent[-1] < recent.max():
-            return 0
-    sums = 0
-    for column in _figures(cells):
-        last, above = column[-1], column.head(-1)
-        if not whole:
-            sums += len(above) > 50 and abs(last) > above.abs().sum()
-        elif not math.isclose(above.sum(), last, rel_tol=1e-5):
-            return 0
-        else:
-            sums += last != 0 and (above != 0).sum() >= 4 and abs(last) > above.abs().max()
-    return sums
+
+def judge(ledger: Ledger, figures: list[bool], ranges: Floats) -> tuple[set[Place], list[str]]:
+    """The rows to skip, and the warnings. `figures` tells the columns of numbers or dates."""
+    if len(figures) < 2 or not any(figures):
+        return set(), []
+    headers = _repeated_headers(ledger, figures)
+    suspects = [s for s in ledger.suspects if ledger.labels[s.label] <= MOST_OF_A_LABEL]
+    totals = find_totals(suspects, ledger, ranges) if suspects and len(ranges) else []
+    skipped, closing = {*headers, *totals}, False
+    for suspect in reversed(suspects):
+        closing = (
+            (closing or not suspect.from_end) and suspect.from_end < LAST_ROWS and suspect.row > 1
+        )
+        if closing and suspect not in skipped and (closing := _closes(suspect, ledger, figures)):
+            skipped.add(suspect)
+    once = (s for s in suspects if s not in skipped and ledger.labels[s.label] == 1)
+    doubtful = [s for s in once if totals or BARE_LABEL.fullmatch(s.label)]
+    messages = {
+        "Rows that repeat the header or its title are skipped: {}.": headers,
+        "Rows of totals and notes are skipped: {}. If one is data, rename it.": sorted(
+            skipped - {*headers}, key=lambda suspect: suspect.row
+        ),
+        "Rows that are labelled like totals, but do not add up, are kept: {}. Delete any that is not data.": doubtful,
+    }
+    warnings = [
+        message.format(f"{len(rows):,}, such as {listing([rows[0].text])}")
+        for message, rows in messages.items()
+        if rows
+    ]
+    return {suspect.place for suspect in skipped}, warnings

@@ -1,10 +1,8 @@
 """A file's bytes, with no compression and any text in UTF-8. Its first bytes tell its format."""
 
 import codecs
-import gzip
 import io
 import re
-import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
@@ -17,83 +15,83 @@ from foldfit.errors import InputError
 from foldfit.tables.options import Reading
 
 Content = Path | bytes
+Keep = Callable[[Iterator[bytes]], Content]  # joins blocks, in memory or in a file
 
-_SIGNATURES = {
-    b"PAR1": "parquet",
-    b"PK\x03\x04": "excel",
-    b"\xd0\xcf\x11\xe0": "excel",
-    b"\x1f\x8b": "gzip",
+_FORMATS = {
+    "parquet": rb"PAR1[\x00-\x08\x0e-\x1f]",
+    "excel": rb"PK\x03\x04|\xd0\xcf\x11\xe0",
+    "packed": rb"\x1f\x8b|BZh[1-9]|\xfd7zXZ|\x28\xb5\x2f\xfd",
+    "json array": rb'(\xef\xbb\xbf)?\s*\[\s*(\{\s*"|\]\s*$)',
+    "json lines": rb'(\xef\xbb\xbf)?\s*\{\s*"',
 }
-_JSON = re.compile(rb'(?:\xef\xbb\xbf)?\s*(\[\s*)?\{\s*"')
 # In a table's few words, other code pages cannot be told from this one: "£" passes for Cyrillic.
-_ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"]
-_BLOCK = 2**18
+_ENCODINGS = ["ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"]
+BLOCK = 2**20
 
 
 @contextmanager
 def naming_faults(source: str) -> Iterator[None]:
     """Whatever goes wrong in reading becomes an error that names the file."""
-    faults = OSError, EOFError, zlib.error, pl.exceptions.PolarsError, pl.exceptions.PanicException
     try:
         yield
+    except (InputError, MemoryError):
+        raise
     except UnicodeError:
         raise InputError(
             f"{source} is not text in one known encoding. Name its --encoding, such as cp1251."
         ) from None
-    except faults as error:
-        raise unreadable(source, error) from None
+    except (Exception, pl.exceptions.PanicException) as error:  # each decoder has its own kinds
+        cause = getattr(error, "strerror", None) or str(error).strip().partition("\n")[0]
+        raise InputError(f"{source} cannot be read: {cause[:200]}") from error
 
 
-def unreadable(source: str, error: BaseException) -> InputError:
-    cause = error.strerror if isinstance(error, OSError) and error.strerror else str(error)
-    return InputError(f"{source} cannot be read: {cause.strip().splitlines()[0][:200]}")
-
-
-def _open(content: Content) -> BinaryIO:
+def opened(content: Content) -> BinaryIO:
     return io.BytesIO(content) if isinstance(content, bytes) else content.open("rb")
 
 
+def decompressing(file: BinaryIO) -> BinaryIO:
+    from xopen import xopen
+
+    return xopen(file, "rb", threads=0)
+
+
 def bytes_of(content: Content, most: int = -1) -> bytes:
-    with _open(content) as file:
+    with opened(content) as file:
         return file.read(most)
 
 
 def format_of(content: Content) -> str:
     head = bytes_of(content, 200)
-    if json := _JSON.match(head):
-        return "json array" if json[1] else "json lines"
-    return next((name for mark, name in _SIGNATURES.items() if head.startswith(mark)), "text")
+    return next((name for name, mark in _FORMATS.items() if re.match(mark, head)), "text")
 
 
-def _encoding_of(content: Content) -> str:
-    """From the first block that is not plain ASCII, wherever in the file that is."""
-    with _open(content) as file:
-        while (block := file.read(_BLOCK)).isascii() and b"\0" not in block[:200]:
-            if not block:
-                return "utf-8"
-        block += file.read(4096)
+def encoding_of(data: bytes, reading: Reading, most: int | None = None) -> str:
     import chardet
 
-    return (
-        chardet.detect(block, max_bytes=len(block), include_encodings=_ENCODINGS)["encoding"]
-        or "utf-8"
+    name = (
+        reading.encoding
+        or chardet.detect(data, max_bytes=most or len(data) + 1, include_encodings=_ENCODINGS)[
+            "encoding"
+        ]
     )
+    return codecs.lookup(name or "utf-8").name
 
 
-def unpacked(
-    content: Content, reading: Reading, keep: Callable[[Iterator[bytes]], Content]
-) -> tuple[Content, Reading]:
-    """The plain content, and `reading` with the encoding that it had.
-
-    `keep` takes any converted blocks, and joins them in memory or in a file.
-    """
-    if format_of(content) == "gzip":
-        with _open(content) as file, gzip.open(file) as plain:
-            content = keep(iter(lambda: plain.read(16 * _BLOCK), b""))
+def unpacked(content: Content, reading: Reading, keep: Keep) -> tuple[Content, Reading]:
+    """The plain content, and `reading` with the encoding that its head shows, if it shows one."""
+    if format_of(content) == "packed":
+        with opened(content) as file, decompressing(file) as plain:
+            content = keep(iter(lambda: plain.read(4 * BLOCK), b""))
     if format_of(content) in ("parquet", "excel"):
         return content, reading
-    encoding = codecs.lookup(reading.encoding or _encoding_of(content)).name
-    if not encoding.startswith("utf-8"):
-        with io.TextIOWrapper(_open(content), encoding, newline="") as text:
-            content = keep(block.encode() for block in iter(lambda: text.read(16 * _BLOCK), ""))
-    return content, replace(reading, encoding=encoding)
+    encoding = encoding_of(bytes_of(content, BLOCK + 1), reading, BLOCK)
+    if not encoding.startswith(("utf-8", "ascii")):
+        with io.TextIOWrapper(opened(content), encoding, newline="") as text:
+            content = keep(block.encode() for block in iter(lambda: text.read(4 * BLOCK), ""))
+    return content, reading if encoding == "ascii" else replace(reading, encoding=encoding)
+
+
+def as_utf8(data: bytes, reading: Reading) -> bytes:
+    """Of `unpacked` content. After a head of plain ASCII, these bytes show their own encoding."""
+    encoding = "utf-8" if reading.encoding else encoding_of(data, reading)
+    return data.decode(encoding).encode().removeprefix(codecs.BOM_UTF8)

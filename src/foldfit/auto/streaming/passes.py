@@ -10,18 +10,16 @@ import polars as pl
 from foldfit.auto.dataset import content_hashes, labelled_rows, position_hashes
 from foldfit.auto.families.filling import FormulaTerms
 from foldfit.auto.families.members import Local, Member
-from foldfit.auto.roles import Roles
 from foldfit.auto.schema import Schema
 from foldfit.auto.streaming.stored_rows import Cells, StoredRows
 from foldfit.bases import PlainTerms, Terms
 from foldfit.blocks.copies import Hashes
 from foldfit.blocks.rows import Folds, Indices, Rows
 from foldfit.blocks.workers import Piece, Workers
+from foldfit.encoding.plan import Plan
+from foldfit.encoding.reader import Parsed
 from foldfit.linear.summary import Summary, merge_all, summarise
 from foldfit.selection.splits import FOLD_SHUFFLE, TEST_SHUFFLE
-from foldfit.tables.codes import Codes
-from foldfit.tables.levels import spell_numbers
-from foldfit.tables.sources import check_same_columns
 from foldfit.tables.table import Table
 
 Answer = list[Any]  # a summary for each part of the rows (None if it is empty), or stored rows
@@ -29,31 +27,18 @@ Answer = list[Any]  # a summary for each part of the rows (None if it is empty),
 
 @dataclass(frozen=True)
 class Reader:
-    """Types and hashes every piece alike, as the table's first rows suggested."""
+    """Types every piece by the plan, and hashes it as the table's first rows suggested."""
 
-    roles: Roles
-    first_source: str
-    settled: dict[str, str]
-    codes: Codes
+    plan: Plan
+    schema: Schema
     identity: list[str]
     seed: int
     starts: list[int] | None = None  # each piece's first row, if rows are hashed by position
 
-    def typed(self, table: Table) -> pl.DataFrame:
-        check_same_columns(table, self.roles.names, self.first_source)
-        table.settled |= self.settled
-        return self.roles.read(table)
-
     def draws(self, number: int, typed: pl.DataFrame) -> Hashes:
         if self.starts is None:
-            return content_hashes(typed, self.identity, self.seed)
+            return content_hashes(self.schema.with_labels(typed), self.identity, self.seed)
         return position_hashes(self.starts[number], typed.height, self.seed)
-
-
-def as_schema(typed: pl.DataFrame, schema: Schema) -> pl.DataFrame:
-    """With text for any numbers that turned out to be labels."""
-    labels = [typed[column.name] for column in schema.columns if column.levels]
-    return typed.with_columns(spell_numbers(cells) for cells in labels if cells.dtype != pl.String)
 
 
 class Request(Protocol):
@@ -129,7 +114,7 @@ class Pass:
     requests: list[Request]
 
     def answer(self, typed: pl.DataFrame, draws: Hashes) -> list[Answer]:
-        typed = as_schema(typed, self.schema)
+        typed = self.schema.with_labels(typed)
         data = labelled_rows(typed, self.schema, draws, self.reader.seed, ordered=False)
         if not len(data):
             return [[] for _ in self.requests]
@@ -140,7 +125,7 @@ class Pass:
         return [request.of(data.rows, folds, test) for request in self.requests]
 
     def __call__(self, number: int, table: Table) -> tuple[int, list[Answer]]:
-        typed = self.reader.typed(table)
+        typed = Parsed(self.reader.plan, number, table).typed(self.reader.plan)
         return len(table), self.answer(typed, self.reader.draws(number, typed))
 
 
@@ -159,7 +144,8 @@ class Stream:
         """In a pass of their own."""
         run = replace(self.run, requests=requests)
         answers: list[Answer] = [[] for _ in run.requests]
-        for _, results in self.workers.map("Fitting", run, self.pieces, lambda result: result[0]):
+        pieces = run.reader.plan.reading_text(self.pieces)
+        for _, results in self.workers.map("Fitting", run, pieces, lambda result: result[0]):
             answers = [
                 ask.merge(*pair) for ask, *pair in zip(run.requests, answers, results, strict=True)
             ]

@@ -1,0 +1,140 @@
+"""Guesses about a column of numbers: its decimal mark, its units and its marks."""
+
+import re
+from dataclasses import replace
+
+from foldfit.blocks.rows import LARGEST_VALUE, SMALLEST_RANGE
+from foldfit.encoding.evidence import Evidence
+from foldfit.encoding.spelling import Spelling
+from foldfit.errors import listing
+from foldfit.tables.numbers import MULTIPLES, UNITS, unit_key
+
+FEW = 20  # different values, as of labels
+_MOST_UNITS = 6
+
+
+def proven_marks(seen: Evidence) -> set[str]:
+    """Those that some cell can only be read with."""
+    return {mark for mark in ".," if ("style", mark) in seen}
+
+
+def shown_marks(seen: Evidence) -> set[str]:
+    """Beside 594 and 871, the mark of 1,577 is that of a thousand. A point needs more evidence."""
+    if (proven := proven_marks(seen)) or (hundreds := seen.one("hundreds")).low >= hundreds.high:
+        return proven
+    points = seen.one("style", "?.")
+    by_points = points.cells and points.high < 100 and hundreds.cells >= 5
+    return {*"." * (("style", "?,") in seen), *"," * bool(by_points)}
+
+
+def is_measured(seen: Evidence, mark: str) -> bool:
+    """Whether its decimals are unlike options such as "1,2", or versions such as 1.2."""
+    own = seen.range(mark)
+    return own.low < 1 or own.high >= FEW or ("number", "") not in seen
+
+
+def choose_mark(seen: Evidence, marks: set[str], separator: str) -> Spelling:
+    """From the marks that the evidence leaves. A doubt is a fault only if it changes a value."""
+    if len(marks) == 1:
+        return Spelling("number", min(marks))
+    doubts = [seen[key] for key in (("style", "?,"), ("style", "?.")) if key in seen]
+    if not doubts:
+        return Spelling("number")
+    if not marks and separator != ";" and ("style", "?,") not in seen:
+        return Spelling("number", ".")
+    fault = (
+        f"has numbers such as {doubts[0].example!r}, and nothing shows which mark is the decimal "
+        "one. Say --decimal . or --decimal ,"
+    )
+    return Spelling("number", fault=fault)
+
+
+def are_few(seen: Evidence) -> bool:
+    return seen.distinct() <= min(FEW, seen.count("number") / 2)
+
+
+def _is_unit(unit: str, seen: Evidence) -> bool:
+    money = unit.startswith(tuple(seen.of("currency")))
+    return money or bool(re.fullmatch(UNITS, unit.strip().rstrip("."), re.IGNORECASE))
+
+
+def _fault(seen: Evidence, mark: str) -> str:
+    if len(signs := sorted(seen.of("currency"))) > 1:
+        return f"mixes {listing(signs)}. Convert it to one currency, or --drop it."
+    if (largest := seen.range(mark).largest) and not SMALLEST_RANGE <= largest <= LARGEST_VALUE:
+        return (
+            f"has {largest:g} as its largest number, which must lie between {SMALLEST_RANGE:g} "
+            f"and {LARGEST_VALUE:g} in size. Rescale the column."
+        )
+    return ""
+
+
+def with_units(spelling: Spelling, seen: Evidence) -> Spelling:
+    """Whatever follows a number is a unit, a mark, or else a sign that the cell is no number."""
+    written, few = seen.of("number"), are_few(seen)
+    groups: dict[str, list[str]] = {}
+    for unit in sorted(written, key=lambda unit: (-written[unit].cells, unit)):
+        groups.setdefault(unit_key(unit), []).append(unit)
+    total, units, marks = seen.count("number"), [], sorted(seen.of("mark"))
+    shares = {key: sum(written[unit].cells for unit in own) / total for key, own in groups.items()}
+    for key in sorted(groups, key=lambda key: -shares[key]):
+        unit = groups[key][0]
+        apart = not few or unit.startswith(" ")  # 4WD, 1st and 5A are labels if they are few
+        known = _is_unit(unit, seen) and (apart or not re.fullmatch("[a-z]", key))
+        if not unit or known or (apart and (shares[key] > 0.5 or key in MULTIPLES)):
+            units.append(groups[key])
+        elif not few and len(key) == 1 and shares.get("", 0) > 0.5:
+            marks += groups[key]
+    # A sign of money or percent may be left off, and so may the unit of most cells.
+    if named := [own for own in units if own != [""]]:
+        signed = len(named) == 1 and named[0][0] in ("%", *seen.of("currency"))
+        if signed or (named[0] is units[0] and named[0][0].strip() not in ("k", "K", "M", "B")):
+            units = [[*named[0], ""], *named[1:]]
+        elif units == named:
+            units[0] = [*units[0], ""]
+    fault = _fault(seen, spelling.decimal) or spelling.fault
+    return replace(spelling, units=units[:_MOST_UNITS] or [[""]], marks=marks, fault=fault)
+
+
+def brief_clock(seen: Evidence) -> str:
+    """Beside 1:05:04, 57:21 is minutes. Beside 18:30:15, 18:30 is hours."""
+    brief = seen.one("clock", "brief").high
+    full = max(seen.one("clock", style).high for style in ("full", "stored"))
+    return "m:s" if full >= 0 and 2 * full < brief < 100 and (brief >= 24 or full < 2) else "h:m"
+
+
+def _percent_fault(seen: Evidence, mark: str, unit: str, largest: float) -> str:
+    """A workbook holds 51% as 0.51, while in text it is 51."""
+    signed = any(written.strip() == "%" for written in seen.of("number"))
+    ratio = seen.range(mark).largest / largest if largest and signed != (unit == "%") else 1
+    if ratio > 20 if signed else 0 < ratio < 0.02:
+        return (
+            f"seems to give {'percentages' if signed else 'shares of 1'}, but in training it ran "
+            f"to {largest:g}{unit}. Write it as it was then."
+        )
+    return ""
+
+
+def as_trained(trained: Spelling, largest: float, own: Spelling, seen: Evidence) -> Spelling:
+    """For new cells, whose decimal mark is `own`. `largest` is training's largest number."""
+    units, main = [[*spellings] for spellings in trained.units], trained.units[0][0].strip()
+    places = {unit_key(unit): place for place, spellings in enumerate(units) for unit in spellings}
+    fault = (
+        _fault(seen, own.decimal) or own.fault or _percent_fault(seen, own.decimal, main, largest)
+    )
+    for unit in sorted({"", *seen.of("number")} - {*trained.marks}):
+        if unit and unit_key(unit) not in places:
+            if not _is_unit(unit, seen):
+                continue
+            if main or len(places) > 1:
+                earlier = f"it was in {main!r}" if main else "it was not"
+                fault = (
+                    f"is in {unit.strip()!r}, but in training {earlier}. Convert it to one unit."
+                )
+        units[places.setdefault(unit_key(unit), 0)].append(unit)
+    # A model of format 1 may have had its durations in seconds, which its range shows.
+    hour = trained.hour or (3600 if 0 < 60 * seen.one("clock", "stored").high < largest else 1)
+    forms, brief = ["number", "clock", "truth"], trained.brief or brief_clock(seen)
+    return replace(
+        trained, decimal=own.decimal, forms=forms, brief=brief, hour=hour, units=units, fault=fault
+    )

@@ -1,0 +1,88 @@
+"""What users are told of their columns: whatever was blanked or set apart, or kept despite a doubt."""
+
+from collections.abc import Iterator, Mapping
+
+from foldfit.encoding.codes import suspects
+from foldfit.encoding.evidence import Evidence
+from foldfit.encoding.guesses import strays
+from foldfit.encoding.spelling import Spelling
+from foldfit.errors import listing
+from foldfit.tables.options import Reading
+
+Columns = Mapping[str, tuple[Evidence, Spelling]]
+
+
+def respelled(columns: Columns) -> Iterator[str]:
+    names = [
+        name
+        for name, (seen, own) in columns.items()
+        if (own.units[0][0] or ("style", ",") in seen or ("style", "?,") in seen)
+        and own.kind == "number"
+    ]
+    if names:
+        yield f"numbers with decimal commas, thousands marks, units or signs: {listing(names)}"
+
+
+def of_cells(columns: Columns) -> Iterator[str]:
+    """Of those that cannot be read as their column is."""
+    for name, (seen, own) in columns.items():
+        if own.kind == "category" or (seen.is_bare and own.kind == "number"):
+            continue
+        if count := seen.one("no number", "infinite").cells:
+            yield f"Column {name!r} has {count:,} infinite cells, read as missing."
+        if (odd := strays(seen, own)).cells:
+            example = f", such as {listing([odd.example])} in data row {odd.row + 1:,}" * bool(
+                odd.example
+            )
+            yield (
+                f"Column {name!r} has {odd.cells:,} cells that are not {own.kind}s{example}. They "
+                "are read as missing: mend them, or name them with --missing."
+            )
+        if own.kind == "date" and (("never", "") in seen or seen.one("compact", True).high > 3e7):
+            yield f"Column {name!r} has dates that stand for none, such as 9999-12-31, read as missing."
+        if own.kind == "number" and not own.marks and (marks := sorted(seen.of("mark"))):
+            yield f"Column {name!r} has marks that training had not, which are ignored: {listing(marks)}."
+
+
+def _of_parts(name: str, own: Spelling) -> Iterator[str]:
+    names = own.names(name)
+    if len(own.units) > 1:
+        yield (
+            f"Column {name!r} mixes the units {listing(unit[0].strip() for unit in own.units)}, so "
+            f"each has a column of its own: {listing(names[: len(own.units)])}. Convert it to one "
+            "unit if you can."
+        )
+    if own.marks:
+        yield (
+            f"Column {name!r} has numbers marked {listing(mark.strip() for mark in own.marks)}. "
+            f"Each is read as its number, and its mark goes to {names[-1]!r}."
+        )
+
+
+def of_guesses(columns: Columns, reading: Reading) -> Iterator[str]:
+    blanked: dict[float, dict[str, int]] = {}
+    kept: dict[float, dict[str, int]] = {}
+    for name, (seen, own) in columns.items():
+        if seen.is_bare:
+            continue
+        if own.na_is_level and seen.one("word", "code").cells < seen.filled:
+            yield (
+                f"Column {name!r} has blank cells, so its NA is kept as a level. If it is not "
+                "one, give --missing=NA."
+            )
+        yield from _of_parts(name, own)
+        doubts = suspects(seen, own.decimal) if own.kind == "number" and not reading.missing else {}
+        for code, count in seen.codes(own.decimal).items():
+            if code in own.codes or (code in doubts and (count > 1 or code % 100)):
+                (blanked if code in own.codes else kept).setdefault(code, {})[name] = count
+    for code, cells in sorted(blanked.items()):
+        yield (
+            f"{code:.10g} is far outside the other values of {listing(cells)}, so its "
+            f"{sum(cells.values()):,} cells are read as missing. If it is a real value, give any "
+            "--missing, such as --missing=NA, to turn this guess off."
+        )
+    for code, cells in sorted(kept.items()):
+        yield (
+            f"Column {listing(cells)} has {code:.10g} in {sum(cells.values()):,} cells, apart from "
+            f"its other values. It is kept as a value. If it means missing, give --missing={code:.10g}."
+        )
