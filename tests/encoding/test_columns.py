@@ -1,4 +1,4 @@
-"""Each guess about a column: where it is right, and an ordinary table on which it would be wrong."""
+"""Each guess about a column: where it is right, and an ordinary table that it would get wrong."""
 
 from datetime import datetime, timedelta
 from decimal import Decimal

@@ -1,4 +1,4 @@
-"""A table is read alike however it comes, wherever its odd cells lie, and a row alone as in a batch."""
+"""A table reads alike however it comes and wherever its odd cells lie; and a row as its batch."""
 
 import warnings
 
@@ -96,13 +96,14 @@ def saved(table, folder):
     return [folder / name for name in ("one.csv", "csv", "parquet", "ndjson")]
 
 
-@given(tables(3000))
-def test_every_way_of_giving_a_table_reads_alike(tmp_path_factory, table):
+@given(tables(3000), st.sets(st.integers(1, 5), min_size=1, max_size=2))
+def test_every_way_of_giving_a_table_reads_alike(tmp_path_factory, table, others):
     dask = pytest.importorskip("dask.dataframe")
     paths = saved(table, tmp_path_factory.mktemp("forms"))
     expected, remarks = outcome(lambda: foldfit.read_table(table))
     partitions = dask.from_pandas(table.to_pandas(), npartitions=4)
-    for data in [*paths, table.to_pandas(), partitions]:
+    forms = [*paths, table.to_pandas(), partitions]
+    for data in (forms[number] for number in [0, *others]):
         whole, streamed = (
             outcome(lambda d=data: foldfit.read_table(d)),
             outcome(lambda d=data: in_pieces(d, 50_000)),

@@ -149,7 +149,8 @@ SURVEY = (
     )
 )
 QUESTIONS = (
-    'StartDate,Q1,Q2\nStart Date,Your age in years,Rate us\n"{""ImportId"":""a""}","{""ImportId"":""b""}",'
+    "StartDate,Q1,Q2\nStart Date,Your age in years,Rate us\n"
+    '"{""ImportId"":""a""}","{""ImportId"":""b""}",'
     '"{""ImportId"":""c""}"\n'
     + "".join(f"2024-01-{n + 1:02},{20 + n},{n % 5}\n" for n in range(24))
 )
@@ -164,7 +165,8 @@ UNITS = "depth,flow,load\nfathom,gallons,stone\n" + "".join(
         (LOGGER, "TIMESTAMP|RECORD|BattV|AirT"),
         (
             SURVEY,
-            "Respondent ID|How old are you?|Do you cycle?|Which do you own? Car|Which do you own? Boat|Score",
+            "Respondent ID|How old are you?|Do you cycle?|"
+            "Which do you own? Car|Which do you own? Boat|Score",
         ),
         (QUESTIONS, "StartDate|Q1|Q2"),
         (UNITS, "depth|flow|load"),

@@ -61,8 +61,10 @@ def _is_whole(values: Floats) -> bool:
 def _counts_rows(
     name: str, values: Floats, y: Floats, span: float, rows: int, *, unnamed: bool
 ) -> str:
-    """Whether whole numbers "surely" number the rows, or "perhaps", since a quantity can run 1, 2, 3
-    too. It takes a name that says so, or a table that is sorted by its target."""
+    """Whether whole numbers number the rows "surely", or "perhaps": a quantity can run 1, 2, 3.
+
+    It takes a name that says so, or a table that is sorted by its target.
+    """
     low, steps = values.min(), np.diff(values)
     years = low >= 1000 and low + span <= 2200 and rows < 500
     if len(values) < 8 or years or _QUANTITY.search(name) or len(np.unique(values)) < len(values):
@@ -89,7 +91,8 @@ def _category(name: str, cells: pl.Series, warnings: list[str]) -> Column:
         warnings.append(f"{alike} {listing(sorted(merged[0]))}. They are read as one level.")
     if apart:
         warnings.append(
-            f"{alike} {listing(sorted(apart[0]))}. They are kept apart: if they are one, spell them alike."
+            f"{alike} {listing(sorted(apart[0]))}. They are kept apart: if they are one, "
+            "spell them alike."
         )
     return Column(name, "category", cells.null_count() / len(cells), levels=levels)
 

@@ -116,7 +116,7 @@ class Surprises:
     def conclude(self, source: str) -> list[str]:
         """The warnings. Many rows without a column that training always had are refused."""
         warnings = [
-            f"Column {name!r} has {listing([cell])}, which is taken for the level {listing([level])}."
+            f"Column {name!r} has {listing([cell])}, taken for the level {listing([level])}."
             for name, (cell, level) in self.matches.items()
         ]
         for place, column in enumerate(self.schema.columns):

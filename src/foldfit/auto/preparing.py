@@ -54,7 +54,7 @@ def prepare(
     remarks: tuple[list[str], list[str]],
     census: Census | None = None,
 ) -> Prepared:
-    """`remarks` are the reader's notes and warnings. With a `census`, the rows are a sample of the table."""
+    """`remarks` are the reader's notes and warnings. With a `census`, the rows are a sample."""
     schema, target = decision.schema, decision.schema.target.name
     if len(data.without_copies) < FEWEST_ROWS:
         raise InputError(

@@ -57,7 +57,7 @@ class Column:
         return places
 
     def codes(self, cells: pl.Series) -> Floats:
-        """Each cell's place among the levels, or -1. One that is no level may share a level's key."""
+        """Each cell's place among the levels, or -1. It may match a level by its key alone."""
         return by_level(cells, self._places)
 
     def doubtful_matches(self, cells: pl.Series) -> list[tuple[str, str]]:

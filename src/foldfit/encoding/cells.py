@@ -34,7 +34,8 @@ _PARSERS = [  # each form, the cells that are worth trying, and how
     ("clock", r"^-?\d.*:\d", dates.parse_hours),
     ("number", numbers.LIKELY, numbers.parse),
 ]
-_DETAILS = {"unit": "number", "mark": "mark", "currency": "currency", "offset": "offset"}
+_DETAILS = ("style", "unit", "mark", "currency", "offset")
+_ISO_SPELLINGS = 3  # in a column, such as those of winter time and summer time
 _FEW_LEVELS, _HEAD = 6, 5000
 
 
@@ -105,8 +106,9 @@ def _parse_text(rows: pl.DataFrame, missing: tuple[str, ...], *, as_words: bool)
         given |= _CELL.cast(pl.Float64, strict=False).is_in(_given_numbers(missing))
         parts.append(_Part("marker", rows.filter(given)))
         rows = rows.filter(~given.fill_null(False))
-    if not as_words and (found := dates.parse_iso(rows["cell"])) is not None:
-        rows = claim("date", rows, found, found["dmy"].is_not_null())
+    for _ in range(0 if as_words else _ISO_SPELLINGS):
+        if (found := dates.parse_iso(rows["cell"])) is not None:
+            rows = claim("date", rows, found, found["dmy"].is_not_null())
     if rows["cell"].str.len_bytes().gt(LONGEST_CELL).any():
         raise InputError(f"has a cell of over {LONGEST_CELL:,} characters")
     rows = rows.with_columns(_CELL.str.strip_chars())
@@ -152,15 +154,13 @@ def _peel_codes(values: pl.Series, counts: Any, every: Seen) -> tuple[dict[float
 
 
 def _note_values(
-    seen: Evidence, values: pl.Series, counts: Any, mark: str, *, listed: bool
-) -> Seen:
+    seen: Evidence, values: pl.Series, counts: Any, every: Seen, mark: str, *, listed: bool
+) -> None:
     """The range of some numbers apart from any codes at its ends, and if need be their values.
 
     `mark` is the decimal mark that they were read with, if that matters.
     """
-    low: Any = values.min()
-    high: Any = values.max()
-    every = rest = Seen(values.count() if counts is None else int(counts.sum()), low, high)
+    rest, low, high = every, every.low, every.high
     if low >= 1900_00 and high <= 9999_12_31:
         months = (end if end < 1e6 else end // 100 for end in (low, high))
         dated = all(
@@ -180,7 +180,6 @@ def _note_values(
         few = values.head(4 * MOST_VALUES).n_unique() <= 2 * MOST_VALUES
         some = values.drop_nulls().unique().head(2 * MOST_VALUES) if few else ["many"]
         seen.update({("value", value): Seen() for value in some if value not in CODES})
-    return every
 
 
 class Numbers:
@@ -188,25 +187,28 @@ class Numbers:
 
     def __init__(self, raw: pl.Series, missing: tuple[str, ...], style: str) -> None:
         self.raw, self.style, self.infinite = raw, style, 0
-        values = raw if type(raw.dtype) is pl.Float64 else raw.cast(pl.Float64)
+        floats = style != "whole" if style else raw.dtype == pl.Float64
+        values = raw if floats else raw.cast(pl.Float64)
         if missing:
             values = values.set(values.is_in(_given_numbers(missing)).fill_null(False), None)
-        if not math.isfinite(values.sum()):
+        if style != "whole" and not math.isfinite(values.sum()):
             self.infinite = int(values.is_infinite().sum())
             values = values.set(~values.is_finite().fill_null(True), None)
         self.values = values
 
     def evidence(self, *, listed: bool) -> Evidence:
-        seen, style = Evidence(), self.style
+        seen, style, values = Evidence(), self.style, self.values
+        low: Any = values.min()
+        high: Any = values.max()
         if self.infinite:
             seen["no number", "infinite"] = Seen(self.infinite)
-        if self.values.count():
-            every = _note_values(seen, self.values, None, "", listed=listed)
-            if (every.high >= 1e15 or every.low <= -1e15) and not self.raw.dtype.is_float():
-                style = "long"
-            seen["number", ""] = seen["style", style] = every
-        if self.style:
-            seen["parsed", self.style] = seen.one("number")
+        every = Seen() if low is None else Seen(values.count(), low, high)
+        if style:
+            seen["parsed", style] = every
+        if every.cells:
+            _note_values(seen, values, None, every, "", listed=listed)
+            long = (high >= 1e15 or low <= -1e15) and not self.raw.dtype.is_float()
+            seen["number", ""] = seen["style", "long" if long else style] = every
         return seen
 
     def lenient(self, mark: str) -> pl.Series:
@@ -294,16 +296,18 @@ class Cells:
 
 
 def _seen(frame: pl.DataFrame, values: pl.Series | None = None) -> Seen:
-    ends: Any = (math.inf, -math.inf) if values is None else (values.min(), values.max())
-    return Seen(int(frame["count"].sum()), *ends, frame["row"][0], str(frame["cell"][0]))
+    low: Any = math.inf if values is None else values.min()
+    high: Any = -math.inf if values is None else values.max()
+    return Seen(int(frame["count"].sum()), low, high, frame["row"][0], str(frame["cell"][0]))
 
 
 def _note_part(seen: Evidence, part: _Part) -> None:
     columns = part.frame.columns
-    keys = [name for name in ("style", *_DETAILS) if name in columns]
+    keys = [name for name in _DETAILS if name in columns]
     values = next((name for name in (".", "hours") if name in columns), None)
     slim = part.frame.select("row", "count", "cell", *keys, *filter(None, [values]))
-    for frame in slim.partition_by(keys) if keys else [slim]:
+    varied = [key for key in keys if not slim[key].eq_missing(slim[key].head(1)).all()]
+    for frame in slim.partition_by(varied) if varied else [slim]:
         own, facts = _seen(frame, frame[values] if values else None), frame.row(0, named=True)
         seen.note(
             "style" if part.form == "number" else part.form, facts.get("style", part.style), own
@@ -323,7 +327,8 @@ def _note_numbers(seen: Evidence, frame: pl.DataFrame) -> None:
     sure, doubtful = frame.filter(point == pl.col(",")), frame.filter(point != pl.col(","))
     for mark, own in (("", sure), (".", doubtful), (",", doubtful)):
         if len(own):
-            _note_values(seen, own[mark or "."], own["count"], mark, listed=True)
+            values = own[mark or "."]
+            _note_values(seen, values, own["count"], _seen(own, values), mark, listed=True)
     if len(hundreds := sure.filter(_STYLE == "whole", point.abs().is_between(100, 998))):
         seen["hundreds", ""] = _seen(hundreds, hundreds["."])
 

@@ -14,6 +14,7 @@ invalid, swaps, short, decade, never, offset, zone: of dates
 
 import math
 from collections import Counter
+from functools import cached_property
 from typing import Any, NamedTuple
 
 MOST_VALUES = 64
@@ -48,6 +49,7 @@ class Evidence(dict[tuple[str, Any], Seen]):
         self[group, detail] = earlier.merged(seen) if earlier else seen
 
     def add(self, later: "Evidence", rows_before: int) -> None:
+        self.is_bare = self.is_bare and later.is_bare
         many = self.distinct() > MOST_VALUES
         for (group, detail), seen in later.items():
             if group != "value" or not many:
@@ -66,7 +68,7 @@ class Evidence(dict[tuple[str, Any], Seen]):
     def filled(self) -> int:
         return self.count(*FORMS)
 
-    @property
+    @cached_property
     def is_bare(self) -> bool:
         """Whether these are numbers with nothing odd about them, as most columns are."""
         return self.keys() <= _BARE

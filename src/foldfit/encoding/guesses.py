@@ -83,7 +83,10 @@ class Judge:
         if wanted == "category" or (not wanted and ("labels", "") in seen):
             return _labels(seen)
         if seen.is_bare and SMALLEST_RANGE < seen.one("range").largest < LARGEST_VALUE:
-            if len(marks := self._marks(seen)) == 1 or ("style", "?.") not in seen:
+            marks = self._marks(seen) or set(
+                "." * (("style", "?.") in seen and self.separator != ";")
+            )
+            if len(marks) == 1 or ("style", "?.") not in seen:
                 return _BARE[min(marks) if len(marks) == 1 else ""]
         if not (filled := seen.filled):
             return _labels(seen) if ("no number", "") in seen and not wanted else _BARE[""]
@@ -96,7 +99,7 @@ class Judge:
         spelling = quantities.with_units(
             quantities.choose_mark(seen, self._marks(seen), self.separator), seen
         )
-        if wanted == "number":
+        if wanted == "number" and ("truth", "") in seen:
             spelling = replace(spelling, forms=["number", "truth"])
         odd = strays(seen, spelling).cells
         whole = seen.of("style").keys() <= {"", "whole", "long"}

@@ -26,7 +26,7 @@ def level_keys(cells: pl.Series) -> pl.Series:
 
 
 def are_one_level(spellings: Collection[str]) -> bool:
-    """Of different cells with one key. Oslo is OSLO and 007 is 7, but Aa is not AA, nor 3.1 3.10."""
+    """Of cells with one key. Oslo is OSLO and 007 is 7, but Aa is not AA, nor 3.1 3.10."""
     if all(figures := list(map(_FIGURE.fullmatch, spellings))):
         parts = [figure.groups("") for figure in figures if figure]
         paddings = {zeros for _, zeros, _, _ in parts if zeros}

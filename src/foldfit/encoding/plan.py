@@ -46,14 +46,14 @@ def merged(findings: Iterable[Findings]) -> Findings:
 
 
 def _needs_text(seen: Evidence, spelling: Spelling, *, unsettled: bool) -> bool:
-    """Whether cells that were parsed as numbers on sight might have told more as they were written."""
+    """Whether cells that became numbers on sight might have told more as they were written."""
     parsed = seen.of("parsed")
     if spelling.kind == "category" or (("style", ".") in seen and ("style", ",") in seen):
         return bool(parsed)
     return any(
         unsettled
         or spelling.decimal != style[-1]
-        or (style[0] == "?" and own.high >= 100 and own.high % 1 == 0)
+        or (style[0] == "?" and own.low < 100 <= own.high and own.high % 1 == 0)
         for style, own in parsed.items()
         if style[0] == "?" or (style != "whole" and spelling.decimal != style)
     )
@@ -170,10 +170,16 @@ class Plan:
                 and (taken := {*own.names(name)[1:]} & {*self.header.names})
             ):
                 raise InputError(
-                    f"A part of column {name!r} would be called {listing(taken)}. Rename the column of that name."
+                    f"A part of column {name!r} would be called {listing(taken)}. Rename the "
+                    "column of that name."
                 )
         notes, warnings = self.of_rows or ([], [])
-        columns = {name: (found.evidence[name], own) for name, own in self.spellings.items()}
+        seen = found.evidence
+        columns = {
+            name: (seen[name], own)
+            for name, own in self.spellings.items()
+            if not (own.is_plain and seen[name].is_bare) or own.decimal == ","
+        }
         fresh = {name: pair for name, pair in columns.items() if name not in self.known}
         warnings = [*warnings, *remarks.of_cells(columns), *remarks.of_guesses(fresh, self.reading)]
         return [*notes, *remarks.respelled(fresh)], warnings

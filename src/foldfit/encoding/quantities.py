@@ -15,7 +15,7 @@ _MOST_UNITS = 6
 
 def proven_marks(seen: Evidence) -> set[str]:
     """Those that some cell can only be read with."""
-    return {mark for mark in ".," if ("style", mark) in seen}
+    return set("." * (("style", ".") in seen) + "," * (("style", ",") in seen))
 
 
 def shown_marks(seen: Evidence) -> set[str]:

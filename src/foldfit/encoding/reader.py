@@ -101,7 +101,9 @@ class Parsed:
         """Float64 for a number, Datetime for a date and String for a category, with nulls."""
         columns, spellings, typed = self._columns, plan.spellings, dict[str, pl.Series]()
         for name, parts in self._each(lambda name: columns[name].typed(spellings[name])).items():
-            typed.update(zip(spellings[name].names(name), parts, strict=True))
+            typed[name] = parts[0]
+            if len(parts) > 1:
+                typed.update(zip(spellings[name].names(name), parts, strict=True))
         return pl.DataFrame(
             [own if own.name == name else own.alias(name) for name, own in typed.items()]
         )
@@ -139,7 +141,7 @@ def _findings(plan: Plan, number: int, table: Table) -> Findings:
 
 
 def guess_plan(pieces: list[Piece], ask: Ask, source: str, workers: Workers) -> Plan:
-    """From the first piece. Only all the pieces can give the names of records that leave some out."""
+    """From the first piece. Only the names of records that leave some out take a pass."""
     headers = [workers.one(_header, 0, pieces[0])]
     if headers[0].sparse or not headers[0].names:
         headers = list(workers.map("Looking", _header, pieces, lambda _: 0))

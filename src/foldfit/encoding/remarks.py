@@ -1,4 +1,4 @@
-"""What users are told of their columns: whatever was blanked or set apart, or kept despite a doubt."""
+"""What users are told of their columns: what was blanked, set apart, or kept despite a doubt."""
 
 from collections.abc import Iterator, Mapping
 
@@ -39,9 +39,9 @@ def of_cells(columns: Columns) -> Iterator[str]:
                 "are read as missing: mend them, or name them with --missing."
             )
         if own.kind == "date" and (("never", "") in seen or seen.one("compact", True).high > 3e7):
-            yield f"Column {name!r} has dates that stand for none, such as 9999-12-31, read as missing."
+            yield f"Column {name!r} has dates that stand for none, like 9999-12-31: they are blank."
         if own.kind == "number" and not own.marks and (marks := sorted(seen.of("mark"))):
-            yield f"Column {name!r} has marks that training had not, which are ignored: {listing(marks)}."
+            yield f"Column {name!r} has marks unseen in training, and ignored: {listing(marks)}."
 
 
 def _of_parts(name: str, own: Spelling) -> Iterator[str]:
@@ -84,5 +84,6 @@ def of_guesses(columns: Columns, reading: Reading) -> Iterator[str]:
     for code, cells in sorted(kept.items()):
         yield (
             f"Column {listing(cells)} has {code:.10g} in {sum(cells.values()):,} cells, apart from "
-            f"its other values. It is kept as a value. If it means missing, give --missing={code:.10g}."
+            f"its other values. It is kept as a value. If it means missing, give "
+            f"--missing={code:.10g}."
         )

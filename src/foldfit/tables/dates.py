@@ -43,7 +43,9 @@ _STYLES = {  # the years of two digits, which leave room for doubt
     "month-day": r"^[a-z]{3}-\d\d$",
     "short": r"^\D*(\d\d?\D+){1,2}\d\d$",
 }
-_ISO = re.compile(r"\d{4}-\d\d-\d\d(?:([ T])\d\d:\d\d(:\d\d)?)?")
+_ISO = re.compile(
+    r"\d{4}-\d\d-\d\d(?:([ T])\d\d:\d\d(:\d\d(?:\.((?:\d{3}){1,3}))?)?(Z| UTC|[-+]\d\d:?\d\d)?)?"
+)
 
 
 def _each_once(cells: pl.Series, parse: Callable[[pl.DataFrame], pl.DataFrame]) -> pl.DataFrame:
@@ -133,37 +135,15 @@ def parse(cells: pl.Series) -> pl.DataFrame:
 
 def parse_iso(cells: pl.Series) -> pl.DataFrame | None:
     """Far quicker than `parse`, for the cells that are spelled as ISO 8601 and as the first is."""
-    first = cells.head(100).drop_nulls().first()
-    if not (shape := _ISO.match(str(first))):
+    if not (shape := _ISO.fullmatch(str(cells.head(100).drop_nulls().first()))):
         return None
-    spelling = "%Y-%m-%d" + (f"{shape[1]}%H:%M" if shape[1] else "") + ":%S" * bool(shape[2])
-    cell = pl.col("cell")
-    start, tail = (
-        (cell, None)
-        if shape[0] == first
-        else (cell.str.head(shape.end()), cell.str.slice(shape.end()))
-    )
-    # The parser would take the 24 of 24-01-13 for a year.
-    start = pl.when(start.str.len_bytes() == shape.end()).then(start)
-    found = {"dmy": start.str.to_datetime(spelling, time_unit="us", strict=False, cache=False)}
-    if tail is not None:  # a fraction of a second, a zone, or both
-        zone = tail.str.strip_chars_start(".0123456789") if shape[2] else tail
-        fraction = tail.str.head(tail.str.len_bytes() - zone.str.len_bytes())
-        seconds = (
-            pl.when(fraction == "").then(0.0).otherwise(fraction.cast(pl.Float64, strict=False))
-        )
-        zones = cells.to_frame("cell").lazy().select(zone).unique().collect(engine="streaming")
-        if not shape[1] or len(zones) > 100:
-            return None
-        clock = _clock("0:00" + cell.str.to_lowercase())
-        known = zones.with_columns(offset=clock["offset"]).filter(
-            (cell == "") | pl.col("offset").is_not_null()
-        )
-        found["dmy"] = pl.when(zone.is_in(known["cell"].implode())).then(
-            _later(found["dmy"], seconds)
-        )
-        if known["offset"].count():
-            found["offset"] = zone.replace_strict(known["cell"], known["offset"], default=None)
+    between, seconds, fraction, zone = shape.groups("")
+    clock = f"{between}%H:%M" + ":%S" * bool(seconds) + f".%{len(fraction)}f" * bool(fraction)
+    spelling, cell = "%Y-%m-%d" + clock * bool(between) + zone, pl.col("cell")
+    fitting = pl.when(cell.str.len_bytes() == shape.end()).then(cell)  # or 24 might be a year
+    found = {"dmy": fitting.str.to_datetime(spelling, time_unit="us", strict=False, cache=False)}
+    if zone:
+        found["offset"] = pl.lit(pl.select(_clock(pl.lit("0:00" + zone.lower()))["offset"]).item())
     return cells.to_frame("cell").lazy().select(**found).collect(engine="streaming")
 
 

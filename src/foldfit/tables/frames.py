@@ -62,7 +62,7 @@ def _unwrapped(cells: pl.Series) -> pl.Series:
     starts = cells.fill_null(0).to_numpy().astype(f"datetime64[{_PERIODS.get(step, 's')}]")
     if end:  # the day that a week ends on, or the month that a year does
         ends, unit, first = (_WEEKDAYS, "D", -10) if step == "W" else (_MONTHS, "M", -11)
-        starts = starts + np.timedelta64(first + ends.index(end) // 4, unit)
+        starts = starts + np.array(first + ends.index(end) // 4, f"timedelta64[{unit}]")
     return pl.Series(starts.astype("datetime64[us]")).set(cells.is_null(), None)
 
 

@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Sequence
+from itertools import islice
 
 from foldfit.tables.numbers import NO_NUMBER, UNITS
 from foldfit.tables.options import Reading, check_width
@@ -15,10 +16,11 @@ _FIGURE = re.compile(
 )
 _YEAR = re.compile(r"(1[89]|2[01])\d\d")
 _HEADING = re.compile(
-    rf"(?i)[(\[]?({UNITS}|eur|usd|gbp|[$€£-]|count|ts|rn|avg|smp|tot|std|max|(open-ended )?response)"
-    r"[)\]]?|\[.+\]|.+ .+\?|\{.*\}"
+    rf"(?i)[(\[]?({UNITS}|eur|usd|gbp|[$€£-]|count|ts|rn|avg|smp|tot|std|max|"
+    r"(open-ended )?response)[)\]]?|\[.+\]|.+ .+\?|\{.*\}"
 )
-_JUDGED_COLUMNS = 60
+_NO_NUMBER = re.compile(NO_NUMBER)
+_JUDGED_ROWS, _JUDGED_COLUMNS = 40, 60
 
 
 def is_figure(cell: str) -> bool:
@@ -27,7 +29,7 @@ def is_figure(cell: str) -> bool:
 
 
 def is_word(cell: str) -> bool:
-    return not is_figure(cell) and not re.match(NO_NUMBER, cell)
+    return not is_figure(cell) and not _NO_NUMBER.match(cell)
 
 
 def column_names(cells: Row, width: int) -> list[str]:
@@ -62,7 +64,8 @@ class _Head:
     def __init__(self, rows: Sequence[Row], reading: Reading) -> None:
         self.rows, self.reading = [row[:_JUDGED_COLUMNS] for row in rows], reading
         self.filled = [number for number, row in enumerate(self.rows) if any(row)]
-        columns = list(zip(*(self.rows[n] for n in self.filled[len(self.filled) // 2 :])))  # noqa: B905
+        body = self.filled[len(self.filled) // 2 :][-_JUDGED_ROWS:]
+        columns = list(zip(*(self.rows[number] for number in body), strict=True))
         self.used = [place for place, cells in enumerate(columns) if any(cells)]
         self.figures = [
             place
@@ -104,13 +107,13 @@ class _Head:
 
     def first_line(self) -> tuple[int, bool]:
         """Where the table begins, and whether that is a header."""
-        full = [number for number in self.filled if self._is_full(number)] or self.filled
+        full = list(islice(filter(self._is_full, self.filled), 12)) or self.filled[:12]
         if not self.reading.no_header:
             if self.reading.headings is not None and max(self.hits.values(), default=0):
                 return self.hits.most_common(1)[0][0], True
             if not self.figures or self._is_numbered(full[0], full[min(1, len(full) - 1)]):
                 return full[0], True
-            for place, number in enumerate(full[:12]):
+            for place, number in enumerate(full):
                 # After rows that look like data, one stray word does not make a header.
                 if self.words(number) > (place > 2) and not (place and self.has_figures(number)):
                     return number, True

@@ -16,7 +16,7 @@ from foldfit.tables.table import UNCLOSED, Header, fold_name
 from foldfit.tables.text import ALIGNED, ONE_COLUMN, WIDELY_ALIGNED, Layout, parse_strict, restate
 from foldfit.tables.unpacking import BLOCK, Content, bytes_of
 
-_HEAD_LINES, _HEAD_BYTES, _FEWEST_LINES = 200, 2**14, 8
+_HEAD_LINES, _HEAD_BYTES, _FEWEST_LINES = 200, 2**14, 6
 
 
 def _find_separator(head: bytes, reading: Reading) -> str:
@@ -102,9 +102,9 @@ def find_layout(content: Content, reading: Reading, source: str, line: int = 0) 
     styles, grouped, marker = numbers.find_styles([rows[n][: len(names)] for n in body])
     found = {name: style for name, style in zip(header.names, styles, strict=False) if style}
     commas = sum(style.endswith(",") for style in styles)
-    decimal = (
-        "," if separator != "," and commas > sum(style.endswith(".") for style in styles) else "."
-    )
+    decimal = "," if commas > sum(style.endswith(".") for style in styles) else "."
+    # Polars would take a thousands point for the decimal mark.
+    grouped = [any(grouped)] * len(styles) if decimal == "," else grouped
     bare = (
         name
         for name, style, groups in zip(header.names, styles, grouped, strict=False)

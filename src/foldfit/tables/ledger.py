@@ -13,6 +13,7 @@ import numpy as np
 import polars as pl
 
 from foldfit.blocks.rows import Floats, Indices
+from foldfit.blocks.threads import parallel_map
 from foldfit.tables.header import is_figure
 from foldfit.tables.table import UNCLOSED, Table
 
@@ -104,10 +105,10 @@ def _rows_of(columns: list[pl.Series], texts: list[str]) -> list[int]:
 
 def filled_rows(table: Table) -> Indices | None:
     """The rows that are not blank, unless all are not. In one column, a blank is a cell."""
-    columns = table.cells.get_columns() if table.cells.width > 1 else []
-    if not all(cells.has_nulls() or cells.dtype == pl.String for cells in columns):
+    cells = table.cells
+    if cells.width < 2 or not all(own.has_nulls() or own.dtype == pl.String for own in cells):
         return None
-    blank = _rows_of(columns, [""] * len(columns))
+    blank = _rows_of(cells.get_columns(), [""] * cells.width)
     return np.delete(np.arange(len(table)), blank) if blank else None
 
 
@@ -142,7 +143,9 @@ def _labelled(cells: pl.DataFrame, words: dict[str, pl.Series]) -> dict[int, str
 def _sums_above(columns: list[pl.Series], rows: list[int], count: int) -> tuple[Floats, Floats]:
     """These rows' values, and the sums above each of them and then above the end."""
     values, above = np.empty((len(rows), len(columns))), np.empty((len(rows) + 1, 3, len(columns)))
-    for place, column in enumerate(columns):
+
+    def add_up(place: int) -> None:
+        column = columns[place]
         values[:, place] = column.gather(pl.Series(rows, dtype=pl.UInt32)).to_numpy()
         if len(rows) > 2 * LAST_ROWS or count < 10_000:
             known = np.nan_to_num(numbers := column.to_numpy())
@@ -153,6 +156,8 @@ def _sums_above(columns: list[pl.Series], rows: list[int], count: int) -> tuple[
                 column.slice(start, stop - start) for start, stop in pairwise([0, *rows, count])
             )
             above[:, :, place] = np.cumsum([(p.sum(), p.count(), p.ne(0).sum()) for p in parts], 0)
+
+    parallel_map(add_up, range(len(columns)))
     return values, above
 
 

@@ -57,10 +57,9 @@ def measure(content: Content) -> tuple[int, int]:
 
 def _aligned_rows(content: Content, most: int) -> int:
     """Rows for a piece that splits few row groups, which Polars' chunks usually follow."""
-    scan = pl.scan_parquet(content, glob=False).select(pl.selectors.numeric())
-    first = (
-        scan.select(pl.first()).head(max(most, 2**21)).collect() if scan.collect_schema() else []
-    )
+    scan = pl.scan_parquet(content, glob=False)
+    numbers = [name for name, kind in scan.collect_schema().items() if kind.is_numeric()]
+    first = scan.select(numbers[:1]).head(max(most, 2**21)).collect()
     group = next((column.chunk_lengths()[0] for column in first), most)
     if group > most:
         return -(-group // -(-group // most))

@@ -88,7 +88,7 @@ class Table:
     @cached_property
     def lines(self) -> Indices:
         """Where each row starts, and the last one ends. Only text has cells that span lines."""
-        text = self.cells.select(pl.col(pl.String)) if self.header.separator else []
+        text = self.cells.select(pl.col(pl.String)).get_columns() if self.header.separator else []
         breaks = (cells.str.count_matches("\n", literal=True).fill_null(0) for cells in text)
         spanned = sum((count.to_numpy() for count in breaks), np.ones(len(self), np.intp))
         return np.concatenate([[1], 1 + np.cumsum(spanned)])

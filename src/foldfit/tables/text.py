@@ -82,7 +82,7 @@ def restate(text: bytes, separator: str, *, cell_to_a_line: bool = False) -> Str
     ends = np.flatnonzero(letters == _NEWLINE)
     widths = np.diff(np.searchsorted(np.flatnonzero(letters == mark[0]), ends), prepend=0) + 1
     widths[np.diff(ends, prepend=-1) == 1] = 0
-    if b'"' in rest or aligned and len(parts) > 1:
+    if b'"' in rest or (aligned and len(parts) > 1):
         edge = re.escape(mark + b"\n")
         opens = re.finditer(rb'(?<![^%b])"[^"\n]+\n' % edge, rest)
         widths[np.searchsorted(ends, [found.start() for found in opens])] = UNCLOSED
@@ -109,31 +109,32 @@ def _outside_text(letter: str, letters: Any, cells: pl.DataFrame) -> int:
     """How often a letter comes among these, but for its uses in cells of text."""
     blocks = spans(len(letters), 4 * _CACHED)
     count = sum(parallel_map(lambda span: np.count_nonzero(letters[span] == ord(letter)), blocks))
-    text = cells.select(pl.col(pl.String)) if count else []
-    return int(count - sum(own.str.count_matches(letter, literal=True).sum() for own in text))
+    text = cells.select(pl.col(pl.String)).get_columns() if count else []
+    return int(count) - sum(int(own.str.count_matches(letter, literal=True).sum()) for own in text)
 
 
 def _read_typed(
     parse: Callable[..., pl.DataFrame], letters: Any, layout: Layout, styles: dict[str, str]
 ) -> tuple[pl.DataFrame, dict[str, str]]:
-    """The cells, as numbers where a column keeps its style throughout; and those columns' styles."""
+    """The cells, as numbers where a column keeps its style throughout; and those styles."""
     schema: dict[str, Any] = dict.fromkeys(layout.header.names, pl.String)
     bare = {
         n: pl.Int64 if s == "whole" else pl.Float64 for n, s in styles.items() if n in layout.bare
     }
-    markers, comma = (
-        dict.fromkeys(bare if layout.marker else (), layout.marker),
-        layout.decimal == ",",
-    )
-    cells = None
-    with suppress(pl.exceptions.ComputeError):
-        cells = parse(schema | bare, null_values=markers or None, decimal_comma=comma)
+    cells, comma = None, layout.decimal == "," and bool(bare)
+    # Looking for a marker slows every cell, so one that the head lacks is tried second.
+    for marker in dict.fromkeys([layout.marker, layout.marker or "NA"]):
+        with suppress(pl.exceptions.ComputeError):
+            markers = dict.fromkeys(bare, marker) if marker and bare else None
+            cells = parse(schema | bare, null_values=markers, decimal_comma=comma)
+            break
     if cells is None or (comma and _outside_text(".", letters, cells)):  # Polars takes either mark
         cells, bare = parse(schema), {}
     text = cells.select(name for name in styles if name not in bare)
     cast = parallel_map(lambda column: numbers.in_style(column, styles[column.name]), text)
     done = {column.name: column for column in cast if column is not None}
     cells = cells.with_columns(**done) if done else cells
+    cells = cells.rechunk() if cells.width > len(cells) else cells
     return cells, {name: styles[name] for name in (*bare, *done)}
 
 

@@ -108,12 +108,12 @@ def judge(ledger: Ledger, figures: list[bool], ranges: Floats) -> tuple[set[Plac
             skipped.add(suspect)
     once = (s for s in suspects if s not in skipped and ledger.labels[s.label] == 1)
     doubtful = [s for s in once if totals or BARE_LABEL.fullmatch(s.label)]
+    others = sorted(skipped - {*headers}, key=lambda suspect: suspect.row)
     messages = {
         "Rows that repeat the header or its title are skipped: {}.": headers,
-        "Rows of totals and notes are skipped: {}. If one is data, rename it.": sorted(
-            skipped - {*headers}, key=lambda suspect: suspect.row
-        ),
-        "Rows that are labelled like totals, but do not add up, are kept: {}. Delete any that is not data.": doubtful,
+        "Rows of totals and notes are skipped: {}. If one is data, rename it.": others,
+        "Rows that are labelled like totals, but do not add up, are kept: {}. Delete any that is "
+        "not data.": doubtful,
     }
     warnings = [
         message.format(f"{len(rows):,}, such as {listing([rows[0].text])}")

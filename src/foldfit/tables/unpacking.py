@@ -26,7 +26,7 @@ _FORMATS = {
 }
 # In a table's few words, other code pages cannot be told from this one: "£" passes for Cyrillic.
 _ENCODINGS = ["ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"]
-BLOCK = 2**20
+BLOCK, _HEAD = 2**20, 2**17
 
 
 @contextmanager
@@ -84,7 +84,7 @@ def unpacked(content: Content, reading: Reading, keep: Keep) -> tuple[Content, R
             content = keep(iter(lambda: plain.read(4 * BLOCK), b""))
     if format_of(content) in ("parquet", "excel"):
         return content, reading
-    encoding = encoding_of(bytes_of(content, BLOCK + 1), reading, BLOCK)
+    encoding = encoding_of(bytes_of(content, _HEAD + 1), reading, _HEAD)
     if not encoding.startswith(("utf-8", "ascii")):
         with io.TextIOWrapper(opened(content), encoding, newline="") as text:
             content = keep(block.encode() for block in iter(lambda: text.read(4 * BLOCK), ""))
