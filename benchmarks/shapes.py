@@ -132,7 +132,7 @@ def reading(path):
             f"reading {len(text) / 1e6:.0f} MB, {name}",
             lambda: read_table(path)["y"].to_numpy(),
             {"pandas": lambda options=options: pd.read_csv(path, **options)["y"].to_numpy()},
-            None,
+            1,
         )
 
 

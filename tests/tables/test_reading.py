@@ -93,6 +93,8 @@ FORMS = {
     "code page": TEXT.encode("cp1252"),
     "titles": "Costs, by town\nExported:,2024-05-01,,\n\n" + TEXT,
     "units": TEXT.replace("\n", "\n,,EUR,percent\n", 1),
+    "dashes for units": TEXT.replace("\n", "\n,,-,-\n", 1),
+    "wide digits": written(share="{:g}").replace(",3\n", ",３\n"),
     "declared": "sep=;\n" + written(";"),
     "blanks": written(end=",,\n").replace("\n", "\n,,,,,\n\n", 3),
     "totals": TEXT + "Total,,2002442.75,102\n\nSource: our own accounts\n",

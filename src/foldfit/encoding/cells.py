@@ -113,7 +113,7 @@ def _parse_text(rows: pl.DataFrame, missing: tuple[str, ...], *, as_words: bool)
         raise InputError(f"has a cell of over {LONGEST_CELL:,} characters")
     rows = rows.with_columns(_CELL.str.strip_chars())
     for form, likely, parse in (
-        _PARSERS if not as_words and rows["cell"].str.contains(r"[0-9\p{Sc}]").any() else []
+        _PARSERS if not as_words and rows["cell"].str.contains(r"[\d\p{Sc}]").any() else []
     ):
         if len(tried := rows.filter(_CELL.str.contains(likely))):
             found = parse(tried["cell"])

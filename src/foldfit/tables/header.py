@@ -19,7 +19,7 @@ _HEADING = re.compile(
     rf"(?i)[(\[]?({UNITS}|eur|usd|gbp|[$€£-]|count|ts|rn|avg|smp|tot|std|max|"
     r"(open-ended )?response)[)\]]?|\[.+\]|.+ .+\?|\{.*\}"
 )
-_NO_NUMBER = re.compile(NO_NUMBER)
+_NO_NUMBER, _DASHES = re.compile(NO_NUMBER), re.compile("[-–—=+]+")
 _JUDGED_ROWS, _JUDGED_COLUMNS = 40, 60
 
 
@@ -130,6 +130,10 @@ class _Head:
             # A ticked cell repeats the option that heads it, under a name that spans the options.
             own = [p for p, cell in enumerate(row) if cell and all(above[p : p + 2])]
             recurs = any(row[p] == later[p] for p in own for later in self.rows[number + 2 :])
+            dashes = len(self.used) > 1 and _DASHES.fullmatch("".join(row))
+            if dashes and not recurs and (known is None or "--" in max(row) or {*row} <= known):
+                below.append(number)
+                continue
             if self.has_figures(number) or not self.words(number) or recurs:
                 break
             cells = [row[p] for p in own] or list(filter(None, row))
@@ -158,7 +162,7 @@ def find_header(rows: Sequence[Row], reading: Reading, source: str) -> tuple[Hea
     line, named = head.first_line()
     line, below = head.header_lines(line) if named else (line, [])
     cells = rows[line] if named else [""] * len(rows[0])
-    cells = _completed(cells, rows[below[0]]) if below else cells
+    cells = _completed(cells, rows[below[0]]) if below and head.words(below[0]) else cells
     names = column_names(cells, len(cells))
     unnamed = frozenset(name for name, cell in zip(names, cells, strict=True) if named and not cell)
     titles = [",".join(filter(None, row)) for row in rows[:line] if any(row)]

@@ -38,7 +38,7 @@ _PARTS = (
     r"^(?<before>\D{0,8}?)(?<digits>(?:\d{1,3}(?:[\s'’_]\d{3})+\b|[.,]?\d)(?:[.,]?\d)*(?:\.$)?"
     r"(?:[eE][-+]?\d+)?)(?<after>\D{1,14}\d{0,3}\D{0,3})?$"
 )
-LIKELY = r"^(?:[^\w\s]|[A-Z]{1,3}|kr|zł|\s){0,6}[0-9].{0,60}$|\p{Sc}"  # whatever `parse` may read
+LIKELY = r"^(?:[^\w\s]|[A-Z]{1,3}|kr|zł|\s){0,6}\d.{0,60}$|\p{Sc}"  # whatever `parse` may read
 _MARKERS = ["", "NA", "N/A", "#N/A", "?", "null", "NULL"]
 
 
@@ -123,6 +123,7 @@ def _interpret(affixes: str) -> tuple[float | None, str, str, str]:
 
 def _without_affixes(cells: pl.Series) -> pl.DataFrame:
     cells = cells.str.replace(r"^(\p{Sc})\s*-$|^-\s*(\p{Sc})$", "${1}0$2")  # an accountant's zero
+    cells = cells.str.replace_many(list("０１２３４５６７８９．，"), list("0123456789.,"))
     parts = cells.str.extract_groups(_PARTS).struct.unnest()
     parts = parts.select(
         pl.col("digits").str.replace_all(r"[\s'’_]", ""),
@@ -138,7 +139,7 @@ def parse(cells: pl.Series) -> pl.DataFrame:
     """Each cell's value under either decimal mark, and its style: the mark that it proves,
     "?." or "?," if it has two values, "whole", or "long" if a float would round it."""
     digits = pl.col("digits")
-    bare = cells.str.contains(rf"^[-+]?[.,]?\d[\d.,]*{_EXPONENT}$").all()
+    bare = cells.str.contains(rf"(?-u)^[-+]?[.,]?\d[\d.,]*{_EXPONENT}$").all()
     parts = cells.to_frame("digits").with_columns(factor=1) if bare else _without_affixes(cells)
 
     def value(mark: str, other: str) -> pl.Expr:
