@@ -125,7 +125,7 @@ def test_na_is_a_level_only_among_codes_or_beside_blanks():
     )
 
 
-@pytest.mark.parametrize("marked", ["<{}", "{}#", "{}+", "≥ {}", "{}*", "{} (e)", "{}E"])
+@pytest.mark.parametrize("marked", ["<{}", "{}#", "{}+", "≥ {}", "{}*", "{} (e)", "{}E", "{} UJ"])
 def test_a_marked_number_is_a_number_and_a_flag(rng, save, marked):
     x, flag = rng.uniform(1, 50, 200).round(1), rng.random(200) < 0.25
     cells = [marked.format(v) if f else str(v) for v, f in zip(x, flag, strict=True)]
@@ -213,7 +213,7 @@ def test_a_column_that_is_often_blank_may_be_wholly_so(rng):
     ("cells", "seconds"),
     [
         (["57:21", "1:05:04"], [3441, 3904]),
-        (["57:21.5", "12:00.25"], [3441.5, 720.25]),
+        (["57:21.5", "2:00.25"], [3441.5, 120.25]),
         (["18:30", "09:15:30"], [66600, 33330]),
         (["36:15", "40:10:05"], [130500, 144605]),
         (["0 days 01:05:04", "1 day, 0:00:01"], [3904, 86401]),
@@ -324,3 +324,24 @@ def test_only_its_name_makes_a_column_a_row_counter(rng, name, values, role):
 def test_a_counter_in_a_table_sorted_by_its_target_is_dropped(rng):
     data = {"house": range(60), "x": rng.normal(size=60), "y": np.sort(rng.normal(size=60))}
     assert foldfit.fit(data, "y", degree=1).summary["columns"]["house"] == "dropped: row counter"
+
+
+def test_a_trailing_minus_is_a_debit_or_a_band():
+    assert column(["150-", "20", "7.50-"]) == [-150, 20, -7.5]
+    assert column(["0-", "5-", "10-", "15+"]) == ["0-", "5-", "10-", "15+"]
+
+
+def test_shares_among_percentages_are_another_unit():
+    assert column(["12%", "0", "15"]) == [12, 0, 15]
+    assert read_table({"a": ["12%", "15%", "0.13"]}).rows() == [
+        (12, None),
+        (15, None),
+        (None, 0.13),
+    ]
+    with pytest.raises(InputError, match="mixes the units"):
+        read_table({"a": ["12%", "15%", "0.13"]}, "a")
+
+
+def test_dates_in_both_orders_are_named():
+    with pytest.raises(InputError, match="both '13/01/2024' and '01/14/2024'"):
+        column(["13/01/2024", "01/14/2024", "02/03/2024"])

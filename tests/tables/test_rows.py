@@ -215,3 +215,33 @@ def test_inch_marks_among_cells_of_several_lines(save):
     for table in (read_table(path), in_pieces(path, 50_000)[0]):
         assert table["y"].to_list() == [1, 2, 3, 4] * 5000
         assert table["item"][:3].to_list() == ['5" pipe', "two\nlines, 3", 'a "b"\n4,4']
+
+
+@pytest.mark.parametrize("label", ["average", "Total", "North total", "All"])
+@pytest.mark.parametrize("share", [0.05, 0.4, 0.8])
+@pytest.mark.parametrize("columns", [1, 2, 6])
+def test_a_level_among_small_counts_is_data(rng, label, share, columns):
+    for rate in (0.1, 1, 3):
+        counts = rng.poisson(rate, (columns, 200)) * rng.integers(1, 3, (columns, 200))
+        data = pl.DataFrame(counts.T, orient="row")
+        data = data.with_columns(level=pl.Series(np.where(rng.random(200) < share, label, "other")))
+        assert len(read_table(data)) == 200
+
+
+@pytest.mark.parametrize(
+    ("lines", "shape"),
+    [
+        ("reg,a,b|N,19.63,32.47|S,55.52,77.51|E,92.06,13.04|All,167.21,123.02", (3, 3)),
+        ("reg,a,b|N,19.5,32.5|S,55.5,77.5|E,93,13|All,56,41", (3, 3)),
+        ("g,y|a,1.5|b,2.25|Zwischensumme,3.75|c,4|d,1.5|Zwischensumme,5.5", (4, 2)),
+        ("sample,pb,cd|S0,not tested,not tested|S1,1.7,1|S2,2,3|S3,2,5|S4,1,1|S5,3,2", (6, 3)),
+        (
+            "comment,age|It was all quite fine,3|Not what I had hoped,4|ok,5|I will not come back,",
+            (4, 2),
+        ),
+        ("item,2024-01-01,2024-02-01|tea,1.5,2|jam,3,4|oil,5,6", (3, 3)),
+        (",amt,amt,n,n|prod,a,b,a,b|reg,,,,|N,1,2,3,4|S,2,4,1,1|E,5,1,2,2", (3, 5)),
+    ],
+)
+def test_exports_and_their_ordinary_twins(save, lines, shape):
+    assert read_table(save(lines.replace("|", "\n"))).shape == shape

@@ -50,13 +50,20 @@ def choose_order(
     orders = {proven_order(seen)} - {""}
     if not year_last:
         orders = orders or (others if len(others) == 1 else {trained} - {"", "ymd"})
-    doubt = seen.one("swaps").example or seen.one("invalid", "dmy").example
+    doubt = (seen.one("invalid", "dmy") if year_last else seen.one("swaps")).example
     if orders or not doubt:
         return Spelling("date", order="".join(orders))
-    fault = (
-        f"has dates such as {doubt!r}, and nothing shows whether the day or the month comes "
-        "first. Say --dates dmy or --dates mdy."
-    )
+    if year_last:
+        other = seen.one("invalid", "mdy").example
+        fault = (
+            f"has both {other!r} and {doubt!r}, with the day and the month in different orders. "
+            "Write them one way, or say --dates dmy or --dates mdy to lose the others."
+        )
+    else:
+        fault = (
+            f"has dates such as {doubt!r}, and nothing shows whether the day or the month comes "
+            "first. Say --dates dmy or --dates mdy, or --categorical if they are not dates."
+        )
     return Spelling("date", fault=fault)
 
 

@@ -25,6 +25,7 @@ _WORDS = {  # the form and the style of whatever is no number, date or time
     ("marker", "NA"): "^NA$",
     ("marker", ""): r"^((?i:#?n/a|<na>)|NaN|nan|NAN|NaT|null|NULL|\?|\\N)$",
     ("no number", "infinite"): "(?i)^[-+]?inf(inity)?$",
+    ("no number", "none found"): r"(?i)^(n\.?d\.?|nil)$",
     ("no number", ""): numbers.NO_NUMBER,
     ("truth", ""): "(?i)^(true|false)$",
     ("word", "code"): "^[A-Z]{2,5}$",

@@ -9,6 +9,7 @@ from foldfit.encoding import calendars, quantities
 from foldfit.encoding.codes import find_codes
 from foldfit.encoding.evidence import FORMS, Evidence, Seen
 from foldfit.encoding.spelling import Spelling
+from foldfit.errors import listing
 from foldfit.tables.options import Reading
 
 _MOSTLY = 0.8
@@ -89,7 +90,11 @@ class Judge:
             if len(marks) == 1 or ("style", "?.") not in seen:
                 return _BARE[min(marks) if len(marks) == 1 else ""]
         if not (filled := seen.filled):
-            return _labels(seen) if ("no number", "") in seen and not wanted else _BARE[""]
+            return (
+                _labels(seen)
+                if seen.of("no number").keys() - {"infinite"} and not wanted
+                else _BARE[""]
+            )
         if wanted != "number" and calendars.dated_cells(name, seen) >= _MOSTLY * filled:
             return calendars.with_clock(
                 calendars.choose_order(seen, self.reading.dates, self._table_orders), seen
@@ -101,9 +106,15 @@ class Judge:
         )
         if wanted == "number" and ("truth", "") in seen:
             spelling = replace(spelling, forms=["number", "truth"])
+        own = sum(seen.one("number", unit).cells for unit in spelling.units[0])
+        if wanted and len(spelling.units) > 1 and own < _MOSTLY * filled:
+            units = listing(unit[0].strip() for unit in spelling.units)
+            spelling = replace(spelling, fault=f"mixes the units {units}. Convert it to one.")
         odd = strays(seen, spelling).cells
-        whole = seen.of("style").keys() <= {"", "whole", "long"}
-        codes = whole and (("style", "long") in seen or (odd and quantities.are_few(seen)))
+        whole = seen.of("style").keys() <= {"", "whole", "dashed", "long"}
+        # 50- is a debit in accounts, but one of several bands if no number stands bare.
+        bands = ("style", "dashed") in seen and seen.one("style", "whole") == seen.one("mark", "+")
+        codes = whole and (bands or ("style", "long") in seen or (odd and quantities.are_few(seen)))
         return (
             _labels(seen) if filled - odd < _MOSTLY * filled or (codes and not wanted) else spelling
         )

@@ -141,7 +141,7 @@ class Plan:
             by_piece.setdefault(piece, []).append(row)
         counts = {
             "lines of titles or units skipped": len(header.titles) + len(header.headings),
-            "blank rows skipped": ledger.blank,
+            "blank rows skipped": ledger.blank * (not self.every_record),
             "totals, notes and repeated headers skipped": len(skipped),
             "lines that end early, whose last cells are missing": ledger.short,
         }

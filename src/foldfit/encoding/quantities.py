@@ -11,6 +11,7 @@ from foldfit.tables.numbers import MULTIPLES, UNITS, unit_key
 
 FEW = 20  # different values, as of labels
 _MOST_UNITS = 6
+_THOUSANDS = ("k", "K", "M", "B")  # or millions, or billions: a bare number is not in these
 
 
 def proven_marks(seen: Evidence) -> set[str]:
@@ -81,14 +82,17 @@ def with_units(spelling: Spelling, seen: Evidence) -> Spelling:
         unit = groups[key][0]
         apart = not few or unit.startswith(" ")  # 4WD, 1st and 5A are labels if they are few
         known = _is_unit(unit, seen) and (apart or not re.fullmatch("[a-z]", key))
-        if not unit or known or (apart and (shares[key] > 0.5 or key in MULTIPLES)):
-            units.append(groups[key])
-        elif not few and len(key) == 1 and shares.get("", 0) > 0.5:
+        letters = re.fullmatch(" ?[A-Z]{1,2}| ?[a-z]", unit) and unit not in _THOUSANDS
+        if letters and not few and shares.get("", 0) > 0.5:  # a qualifier, as in 44.6E or 1.2 UJ
             marks += groups[key]
+        elif not unit or known or (apart and (shares[key] > 0.5 or key in MULTIPLES)):
+            units.append(groups[key])
     # A sign of money or percent may be left off, and so may the unit of most cells.
     if named := [own for own in units if own != [""]]:
         signed = len(named) == 1 and named[0][0] in ("%", *seen.of("currency"))
-        if signed or (named[0] is units[0] and named[0][0].strip() not in ("k", "K", "M", "B")):
+        bare = seen.one("number")
+        shares_of_1 = named[0][0].strip() == "%" and 0 < bare.high < 1 < written[named[0][0]].high
+        if (signed or (named[0] is units[0] and named[0][0] not in _THOUSANDS)) and not shares_of_1:
             units = [[*named[0], ""], *named[1:]]
         elif units == named:
             units[0] = [*units[0], ""]

@@ -30,6 +30,11 @@ def of_cells(columns: Columns) -> Iterator[str]:
             continue
         if count := seen.one("no number", "infinite").cells:
             yield f"Column {name!r} has {count:,} infinite cells, read as missing."
+        if (found := seen.one("no number", "none found")).cells:
+            yield (
+                f"Column {name!r} has {found.example!r} in {found.cells:,} cells, read as missing. "
+                "If that means nothing was found, write 0, or the limit as in <0.5."
+            )
         if (odd := strays(seen, own)).cells:
             example = f", such as {listing([odd.example])} in data row {odd.row + 1:,}" * bool(
                 odd.example

@@ -75,7 +75,10 @@ def _clock(cell: pl.Expr) -> dict[str, pl.Expr]:
 
 def parse_hours(cells: pl.Series) -> pl.DataFrame:
     """Times of day and durations as hours. The style of 18:30, which may be minutes, is "brief"."""
-    cell = pl.col("cell").str.to_lowercase().str.replace(r"^(\d\d?:\d\d[.,]\d+)$", "0:$1")
+    cell = pl.col("cell").str.to_lowercase()
+    cell = cell.str.replace(r"^(\d\d:\d\d[.,]\d+)$", "0:$1").str.replace(
+        r"^(\d:\d\d[.,]\d+)$", "0:0$1"
+    )
     # 25.11.23 is more likely a code, and 09:00-10:00 a slot, than a time with dots or a zone.
     clock = _clock(pl.when(cell.str.contains(r"^(-?\d+ days?,? \+?)?\d+:[^-+]*$")).then(cell))
     style = pl.when(clock["brief"]).then(pl.lit("brief")).when(~clock["brief"]).then(pl.lit("full"))

@@ -14,7 +14,7 @@ Row = Sequence[str]
 _FIGURE = re.compile(
     r"[-+−(<>~≤≥\s$€£¥₹]*[.,]?\d[\d\s.,'’:/TZ+-]*([eE][-+]?\d+)?[\s%$€£¥₹)*#]*", re.ASCII
 )
-_YEAR = re.compile(r"(1[89]|2[01])\d\d")
+_PERIOD = re.compile(r"(1[89]|2[01])\d\d([-/]\d\d.*)?|(\d\d?[-/.]){2}\d{4}")
 _HEADING = re.compile(
     rf"(?i)[(\[]?({UNITS}|eur|usd|gbp|[$€£-]|count|ts|rn|avg|smp|tot|std|max|"
     r"(open-ended )?response)[)\]]?|\[.+\]|.+ .+\?|\{.*\}"
@@ -82,6 +82,9 @@ class _Head:
             }
         )
 
+    def different_words(self, number: int) -> int:
+        return len(set(filter(is_word, (self.rows[number][place] for place in self.figures))))
+
     def words(self, number: int) -> int:
         return sum(is_word(self.rows[number][place]) for place in self.figures)
 
@@ -94,16 +97,20 @@ class _Head:
         return 2 * cells > len(self.used) or words > (len(self.figures) / 2 + 0.5) * bool(row[0])
 
     def _is_numbered(self, number: int, following: int) -> bool:
-        """Whether a row names its columns by number: 0, 1, 2, ... or 2019, 2020, ..."""
+        """Whether a row names its columns by number: 0, 1, 2, ... or by periods"""
 
-        def years(row: Row) -> bool:
+        def periods(row: Row) -> bool:
             cells = [row[place] for place in self.figures]
-            rising = len(cells) > 1 and cells == sorted(set(cells))
-            return rising and all(map(_YEAR.fullmatch, cells))
+            in_order = cells == sorted(cells) or not cells[0].isdigit()
+            return (
+                1 < len(set(cells)) == len(cells)
+                and in_order
+                and all(map(_PERIOD.fullmatch, cells))
+            )
 
         row = list(self.rows[number])
         counts = len(row) > 2 and row == [str(place) for place in range(len(row))]
-        return counts or (years(row) and not years(self.rows[following]))
+        return counts or (periods(row) and not periods(self.rows[following]))
 
     def first_line(self) -> tuple[int, bool]:
         """Where the table begins, and whether that is a header."""
@@ -130,8 +137,10 @@ class _Head:
             # A ticked cell repeats the option that heads it, under a name that spans the options.
             own = [p for p, cell in enumerate(row) if cell and all(above[p : p + 2])]
             recurs = any(row[p] == later[p] for p in own for later in self.rows[number + 2 :])
-            dashes = len(self.used) > 1 and _DASHES.fullmatch("".join(row))
-            if dashes and not recurs and (known is None or "--" in max(row) or {*row} <= known):
+            filler = len(self.used) > 1 and _DASHES.fullmatch("".join(row))
+            # Under two lines of names, pandas gives the index's name a line of its own.
+            filler = filler or (below and len(self.used) > 2 and row[0] and not any(row[1:]))
+            if filler and not recurs and (known is None or "--" in max(row) or {*row} <= known):
                 below.append(number)
                 continue
             if self.has_figures(number) or not self.words(number) or recurs:
@@ -143,7 +152,9 @@ class _Head:
             outranks = rank > other or (rank == other and after_title)
             if known is None and (rank[0] > other[0] or (outranks and not describes and not below)):
                 names, below = number, []
-            elif describes or (self.words(number) > 1 if known is None else set(cells) <= known):
+            elif describes or (
+                self.different_words(number) > 1 if known is None else set(cells) <= known
+            ):
                 below.append(number)
             else:
                 break
@@ -163,6 +174,8 @@ def find_header(rows: Sequence[Row], reading: Reading, source: str) -> tuple[Hea
     line, below = head.header_lines(line) if named else (line, [])
     cells = rows[line] if named else [""] * len(rows[0])
     cells = _completed(cells, rows[below[0]]) if below and head.words(below[0]) else cells
+    if len(below) > 1 and not any(rows[below[-1]][1:]):
+        cells = [rows[below[-1]][0], *cells[1:]]
     names = column_names(cells, len(cells))
     unnamed = frozenset(name for name, cell in zip(names, cells, strict=True) if named and not cell)
     titles = [",".join(filter(None, row)) for row in rows[:line] if any(row)]

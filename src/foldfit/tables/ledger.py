@@ -17,7 +17,7 @@ from foldfit.blocks.threads import parallel_map
 from foldfit.tables.header import is_figure
 from foldfit.tables.table import UNCLOSED, Table
 
-SUMS = "totals?|sum|summe|gesamt|ergebnis|totale|totaal|average|mean"
+SUMS = r"totals?|sum|\w*summe|gesamt\w*|\w*ergebnis|totale|totaal|average|mean"
 LAST_ROWS = 6  # of a file, which may be totals and notes
 MOST_OF_A_LABEL = 20_000  # rows: beyond that, the label is a level
 JUDGED_COLUMNS = 200
@@ -130,10 +130,12 @@ def _labelled(cells: pl.DataFrame, words: dict[str, pl.Series]) -> dict[int, str
     for name, some in words.items():
         some = some.filter(
             some.str.contains_any(
-                ["tota", "sum", "ges", "erg", "aver", "mean"], ascii_case_insensitive=True
+                ["tota", "sum", "ges", "erg", "aver", "mean", "all"], ascii_case_insensitive=True
             )
         )
-        if len(some) and len(labels := some.filter(some.str.contains(rf"(?i)\b(sub)?({SUMS})\b"))):
+        if len(some) and len(
+            labels := some.filter(some.str.contains(rf"(?i)\b(sub)?({SUMS})\b|^\s*all\s*$"))
+        ):
             column = cells[name].cast(pl.String).str.strip_chars()
             rows = column.is_in(labels.str.strip_chars().implode()).arg_true()
             found = dict(zip(rows, column.gather(rows), strict=True)) | found

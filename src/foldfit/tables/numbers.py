@@ -137,7 +137,7 @@ def _without_affixes(cells: pl.Series) -> pl.DataFrame:
 
 def parse(cells: pl.Series) -> pl.DataFrame:
     """Each cell's value under either decimal mark, and its style: the mark that it proves,
-    "?." or "?," if it has two values, "whole", or "long" if a float would round it."""
+    "?." or "?," if it has two values, "whole", "dashed" like 50-, or "long" if a float would round it."""
     digits = pl.col("digits")
     bare = cells.str.contains(rf"(?-u)^[-+]?[.,]?\d[\d.,]*{_EXPONENT}$").all()
     parts = cells.to_frame("digits").with_columns(factor=1) if bare else _without_affixes(cells)
@@ -148,10 +148,12 @@ def parse(cells: pl.Series) -> pl.DataFrame:
         return pl.when(digits.str.contains(_GRAMMARS[mark])).then(number).alias(mark)
 
     point, comma = pl.col("."), pl.col(",")
+    dashed = pl.lit(False) if bare else pl.col("affixes") == "0-"
     style = pl.coalesce(
         pl.when(condition).then(pl.lit(name))
         for name, condition in {
             "long": (point == comma) & (digits.str.len_bytes() > 15) & (point.abs() >= 1e15),
+            "dashed": (point == comma) & dashed,
             "whole": point == comma,
             "?.": point.abs() < comma.abs(),
             "?,": point.abs() > comma.abs(),

@@ -138,12 +138,18 @@ def _cut_text(
             content = keep(
                 line.encode("latin-1") for line in itertools.islice(file, first - 1, last)
             )
+        if not _length(content):
+            raise InputError(f"{name} has fewer than {first:,} lines, where --lines begins.")
     if format_of(content) == "text":
         layout = find_layout(content, reading, name, reading.lines[0] - 1 if reading.lines else 0)
         header = layout.header
         if reading.lines and not header.named:  # the lines may leave out the file's own header
             above = find_layout(whole, reading, name).header
-            header = above if len(above.names) == len(header.names) else header
+            header = (
+                replace(above, titles=[], headings=[])
+                if len(above.names) == len(header.names)
+                else header
+            )
             layout = replace(layout, styles={})
         doubt = "text was read as cp1252: if letters look wrong, name the --encoding"
         layout = replace(

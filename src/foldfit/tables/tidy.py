@@ -33,7 +33,9 @@ def _closes(suspect: Suspect, ledger: Ledger, figures: list[bool]) -> bool:
         sums, _, terms = suspect.above
         dwarfs = (np.abs(suspect.values) > 0.4 * np.abs(sums)) & (terms > 20)
         return misplaced or bool(2 * dwarfs.sum() > np.count_nonzero(np.nan_to_num(suspect.values)))
+    data = (s.cells[filled[0]] for s in ledger.suspects if filled and sum(map(bool, s.cells)) > 1)
     prose = len(first.split()) > 3 or first.startswith(("#", "*")) or ": " in first
+    prose = prose and not any(len(cell.split()) > 3 for cell in data)  # as in a column of comments
     return bool(_NOTE.match(first)) or (
         len(filled) == 1 and is_word(first) and (misplaced or prose)
     )
