@@ -137,10 +137,14 @@ class _Head:
             # A ticked cell repeats the option that heads it, under a name that spans the options.
             own = [p for p, cell in enumerate(row) if cell and all(above[p : p + 2])]
             recurs = any(row[p] == later[p] for p in own for later in self.rows[number + 2 :])
-            filler = len(self.used) > 1 and _DASHES.fullmatch("".join(row))
+            dashes = len(self.used) > 1 and _DASHES.fullmatch("".join(row))
             # Under two lines of names, pandas gives the index's name a line of its own.
-            filler = filler or (below and len(self.used) > 2 and row[0] and not any(row[1:]))
-            if filler and not recurs and (known is None or "--" in max(row) or {*row} <= known):
+            index = below and len(self.used) > 2 and row[0] and not any(row[1:])
+            if (
+                (dashes or index)
+                and not recurs
+                and (known is None or "--" in max(row) or {*row} <= known)
+            ):
                 below.append(number)
                 continue
             if self.has_figures(number) or not self.words(number) or recurs:

@@ -137,7 +137,8 @@ def _without_affixes(cells: pl.Series) -> pl.DataFrame:
 
 def parse(cells: pl.Series) -> pl.DataFrame:
     """Each cell's value under either decimal mark, and its style: the mark that it proves,
-    "?." or "?," if it has two values, "whole", "dashed" like 50-, or "long" if a float would round it."""
+    "?." or "?," if it has two values, "whole", "dashed" like 50-, or "long"
+    if a float would round it."""
     digits = pl.col("digits")
     bare = cells.str.contains(rf"(?-u)^[-+]?[.,]?\d[\d.,]*{_EXPONENT}$").all()
     parts = cells.to_frame("digits").with_columns(factor=1) if bare else _without_affixes(cells)
