@@ -60,6 +60,11 @@ def check_amount(name: str, value: object, *, zero: bool = False) -> float:
     return amount
 
 
+def check_flag(name: str, value: object) -> bool:
+    check_choice(name, value, (True, False))
+    return bool(value)
+
+
 def check_level(level: object) -> float:
     if not isinstance(level, Real) or not 0 < float(level) < 1:
         raise InputError(f"An interval's level lies between 0 and 1, as in 0.9, not {level!r}.")

@@ -11,9 +11,8 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from foldfit.auto import model_file, training
+from foldfit.auto import training
 from foldfit.auto.applying import predict_in_pieces, score_in_pieces
-from foldfit.auto.fitted import Fitted
 from foldfit.auto.options import Options, parse_size, split_reading
 from foldfit.auto.preparing import prepare_table, typed_table
 from foldfit.blocks.atomic import check_writable, replacing
@@ -21,6 +20,8 @@ from foldfit.blocks.rows import Floats, Mask
 from foldfit.blocks.threads import limit_threads, one_blas_thread
 from foldfit.blocks.workers import Budget, workers_at
 from foldfit.errors import InputError, warn
+from foldfit.graph import file as model_file
+from foldfit.graph.fitted import Fitted
 from foldfit.tables.options import parse_lines
 from foldfit.tables.sources import Source, find_files, is_dask_frame
 

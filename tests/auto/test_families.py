@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from foldfit.auto.families.distance import _likelihood_gradient
+from foldfit.families.distance import _likelihood_gradient
 from foldfit.auto.families.identifiers import fit_effects
 from foldfit.blocks.rows import Rows
 from foldfit.local.kriging import Kriging

@@ -15,7 +15,7 @@ import pytest
 
 import foldfit
 from foldfit import InputError
-from foldfit.auto.streaming.stored_rows import StoredRows
+from foldfit.graph.stored_rows import StoredRows
 from foldfit.blocks.atomic import replacing
 
 pytestmark = pytest.mark.filterwarnings("ignore::foldfit.FoldfitWarning")

@@ -6,15 +6,16 @@ from typing import Any, TypeVar
 
 import polars as pl
 
-from foldfit.auto.dataset import scored_rows
-from foldfit.auto.fitted import Fitted, Surprises
 from foldfit.auto.summary import plain_json
+from foldfit.auto.surprises import Surprises
 from foldfit.blocks import progress
 from foldfit.blocks.threads import spans
 from foldfit.blocks.workers import Budget
+from foldfit.encoding.dataset import scored_rows
 from foldfit.encoding.plan import Plan
 from foldfit.encoding.reader import read_pieces
 from foldfit.errors import InputError, warn
+from foldfit.graph.fitted import Fitted
 from foldfit.selection.metrics import Errors
 from foldfit.tables.sources import Source, is_dask_frame
 from foldfit.tables.table import Header
@@ -57,7 +58,7 @@ def predict_in_pieces(
     def predict(typed: pl.DataFrame, kept: list[pl.Series], surprises: Surprises) -> pl.DataFrame:
         x = fitted.schema.matrix(typed)
         flagged = surprises.add(typed, x)
-        columns: dict[str, Any] = {"prediction": fitted.predictor.predict(x)}
+        columns: dict[str, Any] = {"prediction": fitted.prediction.predict(x)}
         if level is not None:
             columns["lower"], columns["upper"] = fitted.interval(x, columns["prediction"], level)
         columns["extrapolated"] = flagged
@@ -74,7 +75,7 @@ def score_in_pieces(fitted: Fitted, source: Source, budget: Budget) -> dict[str,
     def add(typed: pl.DataFrame, _: object, surprises: Surprises) -> int:
         if len(data := scored_rows(typed, schema)):
             surprises.add(typed[data.places], data.rows.x)
-            layout, predictions = data.layout, fitted.predictor.predict(data.rows.x)
+            layout, predictions = data.layout, fitted.prediction.predict(data.rows.x)
             keys = layout.keys if schema.replicated or schema.group in typed.columns else None
             errors.add(data.y, predictions, data.rows.all_weights, keys, layout.times)
         return len(typed) - len(data)

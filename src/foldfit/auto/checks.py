@@ -6,15 +6,14 @@ from collections.abc import Iterator
 import numpy as np
 import polars as pl
 
-from foldfit.auto.dataset import Dataset
-from foldfit.auto.deciding import is_named_identifier
-from foldfit.auto.families.filling import Filling
-from foldfit.auto.fitted import Tested
-from foldfit.auto.schema import Column, Schema
 from foldfit.bases import PlainTerms
 from foldfit.blocks.copies import hash_rows
 from foldfit.blocks.rows import Floats, Mask, Rows
+from foldfit.encoding.dataset import Dataset, Tested
+from foldfit.encoding.deciding import is_named_identifier
+from foldfit.encoding.schema import Column, Schema
 from foldfit.errors import listing
+from foldfit.families.filling import Filling
 from foldfit.linear.direct import decompose, solve
 from foldfit.selection.metrics import dominant_rows
 from foldfit.tables.table import Table

@@ -1,145 +1,200 @@
 """Tune every candidate on the same folds, and choose one or blend a few."""
 
-from dataclasses import dataclass, field
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from foldfit.auto.dataset import Dataset
-from foldfit.auto.families import flexible, plain
-from foldfit.auto.families.catalogue import family
-from foldfit.auto.families.filling import Filling
-from foldfit.auto.families.members import Blend, Constant, Entry, Member
-from foldfit.auto.families.validation import Validation, first_tied
-from foldfit.auto.options import Options
-from foldfit.blocks.rows import Floats
+from foldfit.auto import policy
+from foldfit.auto.options import BLEND, Options
+from foldfit.auto.tuning import Entry, EveryRow, choose, cross_validation, tune
+from foldfit.encoding.dataset import Dataset
+from foldfit.encoding.schema import Schema, as_dates
+from foldfit.families import FAMILIES, Family, Member
+from foldfit.families.blocks import Blocks
+from foldfit.families.family import Search
+from foldfit.families.filling import Filling
+from foldfit.families.formula import Formula
+from foldfit.graph.building import guarded
+from foldfit.graph.nodes import Clip, Node, Sum
+from foldfit.selection.stacking import stack
 
-_VALIDATION_ROWS = 6000  # enough to rank candidates whose errors go together
+Job = Callable[[], Member]
+Together = Callable[[list[Job]], list[Member]]  # may let them share passes over the rows
 
 
-@dataclass
+def in_turn(jobs: list[Job]) -> list[Member]:
+    return [job() for job in jobs]
+
+
+@dataclass(frozen=True)
+class Built:
+    """The winners, fitted to some rows."""
+
+    members: dict[str, Member]
+    node: Node
+
+
+@dataclass(frozen=True)
 class Contest:
     entries: list[Entry]  # simplest first
     shares: dict[str, float]  # of the winners
-    blend: dict[str, Any] | None = None  # its line on the leaderboard
-    ignored: list[int] = field(default_factory=list)
+    blend: tuple[dict[str, float], float] | None  # its shares and error, whether or not it won
+    textbook: bool  # whether the winner was asked for as such, and so is left as it is
 
     @property
     def chosen(self) -> str:
-        return "blend" if len(self.shares) > 1 else next(iter(self.shares))
+        return BLEND if len(self.shares) > 1 else next(iter(self.shares))
 
-    def build(self, data: Dataset) -> Blend:
-        data = data.ignoring(self.ignored)
-        winners = [entry for entry in self.entries if entry.name in self.shares]
-        members, weights = [e.build(data) for e in winners], [self.shares[e.name] for e in winners]
-        return Blend(members, weights, float(data.y.min()), float(data.y.max()))
+    @property
+    def search(self) -> Search:
+        return self.entries[0].search
 
-    def leaderboard(self) -> list[dict[str, Any]]:
+    def build(
+        self, schema: Schema, versions: list[Blocks], together: Together = in_turn
+    ) -> list[Built]:
+        """The winners on each version of the rows."""
+        winners = [entry for entry in self.entries if entry.family.name in self.shares]
+        held = [blocks.ignoring(self.search.data.slots.ignored) for blocks in versions]
+        fitted = iter(
+            together([partial(entry.fit, blocks) for blocks in held for entry in winners])
+        )
+        built = []
+        for blocks in versions:
+            members = {entry.family.name: next(fitted) for entry in winners}
+            low, high = float(blocks.sample.y.min()), float(blocks.sample.y.max())
+            # One far row would let a polynomial outshout the rest.
+            nodes = [
+                Clip([own.node], low, high)
+                if name == "polynomial" and len(members) > 1
+                else own.node
+                for name, own in members.items()
+            ]
+            total = Sum(nodes, [self.shares[name] for name in members])
+            seen = schema if blocks is versions[-1] else schema.ranging_over(blocks.sample.rows.x)
+            built.append(Built(members, guarded(total, seen, low, high, always_free=self.textbook)))
+        return built
+
+    def leaderboard(self, built: Built) -> list[dict[str, Any]]:
+        adjusted = {name: member.adjusted for name, member in built.members.items()}
         lines = [
-            {"model": entry.name, "settings": entry.settings, "cv_rmse": entry.error**0.5}
-            for entry in self.entries
+            (e.family.name, e.settings | adjusted.get(e.family.name, {}), e.error)
+            for e in self.entries
         ]
-        return sorted([*lines, *filter(None, [self.blend])], key=lambda line: line["cv_rmse"])
-
-
-def mean_member(data: Dataset) -> Member:
-    return Member("mean", [Constant(float(np.average(data.y, weights=data.rows.weights)))])
-
-
-def _blend(entries: list[Entry], validation: Validation) -> tuple[dict[str, float], float]:
-    """Weights that sum to 1 and are not negative, and their error. Few rows pull them level."""
-    gaps: Floats = np.array([entry.predictions for entry in entries]) - validation.y
-    products = gaps * (validation.weights / validation.weights.sum()) @ gaps.T
-    np.fill_diagonal(products, [entry.error for entry in entries])
-    steadied = products + np.diag(products.diagonal() * 2 / len(validation.y) + 1e-300)
-    kept = np.arange(len(entries))
-    while True:
-        weights = np.linalg.solve(steadied[np.ix_(kept, kept)] / steadied.max(), np.ones(len(kept)))
-        weights /= weights.sum()
-        if weights.min() >= 0.05:
-            break
-        kept = np.delete(kept, weights.argmin())
-    shares = {
-        entries[number].name: float(weight) for number, weight in zip(kept, weights, strict=True)
-    }
-    return shares, float(weights @ products[np.ix_(kept, kept)] @ weights)
-
-
-def named_winner(entries: list[Entry], margin: float, variance: float) -> Contest:
-    """The mean is only a baseline when models were asked for by name."""
-    best = entries[
-        1 + first_tied(np.array([entry.error for entry in entries[1:]]), margin, variance)
-    ]
-    return Contest(entries, {best.name: 1.0})
-
-
-def _baseline(validation: Validation) -> Entry:
-    means = validation.each(lambda train, x: mean_member(train).predict(x))
-    return Entry("mean", {}, float(validation.error(means)), mean_member, means)
-
-
-def _among_named(data: Dataset, options: Options) -> Contest:
-    quick = options.folds or set(options.models) <= set(plain.FORMULAS)
-    validation = Validation(data, options.folds or 10, None if quick else 3 * _VALIDATION_ROWS)
-    entries = [_baseline(validation), *(plain.tune(n, validation, options) for n in options.models)]
-    return named_winner(entries, validation.margin, validation.variance)
+        if self.blend:
+            lines.append(
+                (
+                    BLEND,
+                    {name: round(share, 3) for name, share in self.blend[0].items()},
+                    self.blend[1],
+                )
+            )
+        in_units = self.search.validation.loss.in_units
+        ranked = sorted(lines, key=lambda line: line[2])
+        return [
+            {"model": name, "settings": own, "cv_rmse": in_units(np.array(error))[()]}
+            for name, own, error in ranked
+        ]
 
 
 def _calendar_numbers(data: Dataset) -> list[int]:
-    """Small whole numbers that merely step up with a date, such as its year.
+    """Those that are a date's own year, quarter or month, and that only step up with it.
 
     They say nothing more than it does, and offsetting curves on the two go wild beyond the data.
     """
-    clock = data.slots.clock
-    if clock < 0:
+    if (clock := data.slots.clock) < 0 or not data.slots.numbers[clock].endswith("(days)"):
         return []
     numbers = Filling.learn(data).numbers(data.sample.x)
-    falls = -np.diff(numbers[np.argsort(numbers[:, clock])], axis=0).clip(max=0).sum(axis=0)
-    extent = np.ptp(numbers, axis=0)
-    steps = (falls <= extent / 2) & (extent > 1) & (extent < 60) & np.all(numbers % 1 == 0, axis=0)
-    return [int(slot) for slot in np.flatnonzero(steps) if slot != clock]
+    months = as_dates(numbers[:, clock]).astype("datetime64[M]").astype(np.int64)
+    parts = [1970 + months // 12]
+    if np.ptp(parts[0]) == 0 or np.mean(parts[0] == np.median(parts[0])) > 0.99:
+        parts += [months % 12 + 1, months % 12 // 3 + 1]
+    same = np.max([np.mean(numbers == part[:, None], axis=0) for part in parts], axis=0)
+    return np.flatnonzero((same > 0.9) & (np.ptp(numbers, axis=0) > 1)).tolist()  # type: ignore[no-any-return]
 
 
-def _validation(data: Dataset, options: Options) -> Validation:
-    """For a forecast, it ignores a trend that has not clearly paid off on later rows."""
+def search_for(
+    data: Dataset, families: list[Family], options: Options, *, textbook: bool
+) -> Search:
+    folds, most = policy.FOLDS, policy.VALIDATION_ROWS
+    if textbook:
+        formulas = all(isinstance(own, Formula) for own in families[1:])
+        folds, most = policy.TEXTBOOK_FOLDS, 0 if formulas else policy.TEXTBOOK_VALIDATION_ROWS
+    validation = cross_validation(
+        data, options.folds or folds, None if options.folds else most or None
+    )
+    return Search(
+        data, validation, options.settings, *policy.polynomial_limits(len(data), alone=textbook)
+    )
 
-    def without(numbers: list[int]) -> Validation:
-        most = None if options.folds else _VALIDATION_ROWS
-        return Validation(data.without_copies.ignoring(numbers), options.folds or 5, most)
+
+def _guarded_search(data: Dataset, families: list[Family], options: Options) -> Search:
+    """It holds still the numbers that would mislead a forecast."""
+
+    def without(numbers: list[int]) -> Search:
+        return search_for(data.ignoring(numbers), families, options, textbook=False)
 
     ignored, trend = [] if options.use else _calendar_numbers(data), data.slots.trend
     if trend < 0 or len(data.slots.numbers) == len(ignored) + 1:
         return without(ignored)
     both = without([*ignored, trend]), without(ignored)
-    errors = np.array([plain.tune("linear", each, options).error for each in both])
-    return both[first_tied(errors, 0.05, both[0].variance)]
+    errors = np.array(
+        [tune(FAMILIES["linear"], own, _margin(own), blends=False).error for own in both]
+    )
+    return both[choose([{}, {}], errors, policy.TREND_MARGIN, both[0].validation.variance)]
 
 
-def run_contest(data: Dataset, options: Options) -> Contest:
-    if options.models:
-        return _among_named(data, options)
-    validation = _validation(data, options)
-    entries = [_baseline(validation)]
-    numbers = len(data.slots.numbers)
-    entries.append(plain.tune("linear", validation, options))
-    if 0 < 6 * numbers <= min(len(data), 6 * 60):
-        entries.append(plain.tune("polynomial", validation, options))
-    if numbers > flexible.MOST_NUMBERS:
-        entries.append(plain.tune("knn", validation, options))
-    elif len(validation.data) >= 12 and validation.variance > 0:
-        entries += flexible.tune(validation)
+def _margin(search: Search) -> float:
+    distinct = len(search.data.without_copies) / len(search.data)
+    return policy.tie_margin(max(round(len(search.validation.y) * distinct), 1))
 
-    errors = np.array([entry.error for entry in entries])
-    margin, variance = validation.margin, validation.variance
-    contest = Contest(entries, {entries[first_tied(errors, margin, variance)].name: 1.0})
-    contest.ignored = validation.data.slots.ignored
-    shares, error = _blend(entries, validation)
-    if len(shares) > 1:
-        rounded = {name: round(share, 3) for name, share in shares.items()}
-        contest.blend = {"model": "blend", "settings": rounded, "cv_rmse": error**0.5}
+
+def _stacked(entries: list[Entry]) -> tuple[dict[str, float], float]:
+    validation = entries[0].search.validation
+    predictions = np.array([entry.predictions for entry in entries])
+    weights = stack(predictions, validation, policy.LEAST_SHARE)
+    shares = {
+        e.family.name: float(share) for e, share in zip(entries, weights, strict=True) if share
+    }
+    return shares, float(validation.error(weights @ predictions))
+
+
+def run_contest(
+    data: Dataset, options: Options, every_row: tuple[EveryRow, int] | None = None
+) -> Contest:
+    """`every_row` can cross-validate on more rows than `data`, which is then their sample."""
+    named = [name for name in options.models if name != BLEND]
+    families = (
+        [FAMILIES[name] for name in dict.fromkeys(["mean", *named])]
+        if named
+        else policy.candidates(data)
+    )
+    blends = not named or BLEND in options.models
+    textbook = not blends and all(own.textbook for own in families)
+    search = (
+        search_for(data, families, options, textbook=True)
+        if textbook
+        else _guarded_search(data, families, options)
+    )
+    margin, errors_of = _margin(search), None
+    if every_row and textbook and all(isinstance(own, Formula) for own in families[1:]):
+        errors_of, margin = every_row[0], policy.tie_margin(every_row[1])
+    entries = [tune(own, search, margin, blends=blends, every_row=errors_of) for own in families]
+    rivals = [entry for entry in entries if not named or entry.family.name in named]
+    errors, margins = np.array([entry.error for entry in rivals]), np.full(len(rivals), margin)
+    outcomes, blend = [{entry.family.name: 1.0} for entry in rivals], None
+    if blends and len((stacked := _stacked(rivals))[0]) > 1:
+        blend = stacked
         # A formula is worth a near tie. Among the rest none is much easier to read than another.
-        readable = np.array([family(entry.name).readable for entry in entries])
-        allowed = error * (1 + margin * np.where(readable, 1, 0.25)) + 1e-20 * variance
-        tied = np.flatnonzero(errors <= allowed)
-        contest.shares = {entries[tied[0]].name: 1.0} if len(tied) else shares
-    return contest
+        margins *= [1 if entry.family.readable else policy.OPAQUE_MARGIN for entry in rivals]
+        outcomes, errors, margins = (
+            [*outcomes, blend[0]],
+            np.append(errors, blend[1]),
+            np.append(margins, 0),
+        )
+    best = choose([{}] * len(outcomes), errors, margins, search.validation.variance)
+    return Contest(
+        entries, outcomes[-1 if blend and BLEND in options.models else best], blend, textbook
+    )

@@ -1,17 +1,17 @@
 """The options of a fit, checked once. Their names are the command line's."""
 
-import dataclasses
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, fields, replace
 from numbers import Real
 from typing import Any
 
-from foldfit.auto.families.catalogue import FAMILIES, heeding
+from foldfit.encoding.roles import Asked
 from foldfit.errors import InputError, check_amount, check_count, suggestion
+from foldfit.families import FAMILIES, family
 from foldfit.tables.options import READING_OPTIONS, Reading, parse_lines
 
-SETTINGS = ("degree", "k", "bandwidth", "alpha")
+BLEND = "blend"
 
 
 def as_names(value: Any) -> tuple[str, ...]:
@@ -45,20 +45,11 @@ def split_reading(
 
 
 @dataclass(frozen=True)
-class Options:
-    target: str
-    reading: Reading
-    use: tuple[str, ...] = ()
-    drop: tuple[str, ...] = ()
-    categorical: tuple[str, ...] = ()
-    weights: str | None = None
-    group: str | None = None
-    time: str | None = None
+class Options(Asked):
     models: tuple[str, ...] = ()  # none asks for the automatic search
-    degree: int | None = None
-    k: int | None = None
-    bandwidth: float | None = None
-    alpha: float | None = None
+    settings: dict[str, Any] = field(
+        default_factory=dict
+    )  # of the families, which are not searched
     folds: int | None = None
     test: Any = None
     seed: int = 0
@@ -68,17 +59,16 @@ class Options:
 
     @staticmethod
     def of(target: Any, given: dict[str, Any]) -> "Options":
-        reading, rest = split_reading(
-            given, [field.name for field in dataclasses.fields(Options)][2:]
-        )
+        own = {each.name for each in fields(Options)} - {"target", "reading", "settings"}
+        tunable = {name for each in FAMILIES.values() for name in each.settings}
+        reading, rest = split_reading(given, sorted(own | tunable))
         values = {name: value for name, value in rest.items() if value is not None}
+        settings = {name: values.pop(name) for name in sorted(values.keys() - own)}
         for name in values.keys() & {"use", "drop", "categorical", "models"}:
             values[name] = as_names(values[name])
-        for name, least in (("degree", 1), ("k", 1), ("folds", 2), ("seed", 0), ("threads", 1)):
+        for name, least in (("folds", 2), ("seed", 0), ("threads", 1)):
             if name in values:
                 values[name] = check_count(f"--{name}", values[name], least)
-        for name in values.keys() & {"alpha", "bandwidth"}:
-            values[name] = check_amount(f"--{name}", values[name], zero=name == "alpha")
         for name in values.keys() & {"weights", "group", "time"}:
             if not isinstance(values[name], str | int):
                 raise InputError(f"{name} must be the name of a column.")
@@ -90,21 +80,29 @@ class Options:
                 raise InputError(f"Give --{first} or --{second}, not both.")
         if not isinstance(target, str | int):
             raise InputError("target must be the name of a column.")
-        values["models"] = _models(values)
+        values["models"] = models = _models(values.get("models", ()), settings)
+        for each in map(FAMILIES.get, models or FAMILIES):
+            for name in settings.keys() & each.settings if each else ():
+                settings[name] = each.settings[name](f"--{name}", settings[name])  # type: ignore[union-attr]
+        values["settings"] = settings
         return Options(str(target), replace(reading, names=frozenset([str(target)])), **values)
 
 
-def _models(values: dict[str, Any]) -> tuple[str, ...]:
-    named = [name.strip().lower() for name in values.get("models", ())]
-    for name in named:
-        if name not in FAMILIES:
-            raise InputError(f"There is no model {name!r}. {suggestion(name, FAMILIES)}")
-    models = set(named)
-    for setting in SETTINGS:
-        if setting in values and not models & set(heeding(setting)):
-            if named and not (setting == "degree" and values[setting] == 1 and "linear" in named):
-                raise InputError(
-                    f"--{setting} needs {' or '.join(heeding(setting))} among --models."
-                )
-            models |= set() if named else {heeding(setting)[0]}
-    return tuple(name for name in FAMILIES if name in models)
+def heeding(setting: str) -> list[str]:
+    return [name for name, own in FAMILIES.items() if setting in own.settings]
+
+
+def _models(given: Sequence[str], settings: dict[str, Any]) -> tuple[str, ...]:
+    """Given alone, a textbook method's setting asks for the first that heeds it."""
+    named = {name.strip().lower() for name in given}
+    models = {name if name == BLEND else family(name).name for name in named}
+    for setting, value in sorted(
+        settings.items(), key=lambda pair: len(heeding(pair[0])) + (pair[0] == "alpha")
+    ):
+        names = heeding(setting)
+        if models & set(names) or (setting == "degree" and value == 1 and "linear" in named):
+            continue
+        if named - {BLEND} or (models and not FAMILIES[names[0]].textbook):
+            raise InputError(f"--{setting} needs {' or '.join(names)} among --models.")
+        models |= {names[0]} if FAMILIES[names[0]].textbook else set()
+    return tuple(name for name in [*FAMILIES, BLEND] if name in models)

@@ -8,7 +8,8 @@ import numpy as np
 import polars as pl
 
 from foldfit.auto import checks
-from foldfit.auto.dataset import (
+from foldfit.auto.options import Options
+from foldfit.encoding.dataset import (
     Dataset,
     content_hashes,
     has_target,
@@ -18,12 +19,11 @@ from foldfit.auto.dataset import (
     replicates_by_chance,
     scored_rows,
 )
-from foldfit.auto.deciding import Census, Decision, decide
-from foldfit.auto.options import Options
-from foldfit.auto.roles import Roles, conclude_reading, first_plan
-from foldfit.auto.schema import Schema, as_numbers
+from foldfit.encoding.deciding import Census, Decision, decide
 from foldfit.encoding.plan import Plan
 from foldfit.encoding.reader import read_whole
+from foldfit.encoding.roles import Roles, conclude_reading, first_plan
+from foldfit.encoding.schema import Schema, as_numbers
 from foldfit.errors import InputError
 from foldfit.tables.options import Reading
 from foldfit.tables.sources import Source
@@ -99,7 +99,7 @@ def prepare_table(source: Source, options: Options) -> Prepared:
     roles, remarks = Roles.of(plan.header, options), conclude_reading(plan, found)
     usable = has_target(typed, roles.target)
     check_enough(int(usable.sum()), len(typed), source.name, roles.target)
-    decision = decide(typed, roles, plan, options)
+    decision = decide(typed, roles, plan)
     schema = decision.schema
     typed = schema.with_labels(typed)
     draws = content_hashes(typed, identity_columns(schema), options.seed)

@@ -1,25 +1,25 @@
 """One setting's whole range, with the errors that show under- and overfitting."""
 
 import re
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from foldfit.auto.dataset import Dataset
-from foldfit.auto.families import plain
-from foldfit.auto.families.catalogue import heeding
-from foldfit.auto.families.validation import Validation, first_tied
-from foldfit.auto.fitted import Tested
-from foldfit.auto.options import SETTINGS, Options
+from foldfit.auto import policy
+from foldfit.auto.options import Options, heeding
 from foldfit.auto.preparing import Prepared, read_test_file
 from foldfit.auto.summary import plain_json, test_figures
-from foldfit.blocks.paths import squared_error
-from foldfit.blocks.rows import Floats, Split, Splits, tested_rows
+from foldfit.auto.tuning import choose, cross_validation, paths_of
+from foldfit.blocks.rows import Floats, Rows, Split, Splits, tested_rows
+from foldfit.encoding.dataset import Dataset, Tested
 from foldfit.errors import InputError, check_amount, check_count
-from foldfit.linear.paths import LinearPath
+from foldfit.families import FAMILIES
+from foldfit.families.family import Search
 from foldfit.selection.splits import TEST_SHARES, TEST_SHUFFLE
+from foldfit.selection.validation import CrossValidation
 
+_SETTINGS = ("degree", "k", "bandwidth", "alpha")
+_CLOSE = 0.02  # how much larger a mean loss may be before its setting under- or overfits
 _MOST_VALUES, _MOST_TRAINING_SCORES = 1000, 5000
 _OPTIONS_OF_FIT_ALONE = {
     "models": "the setting that it varies decides the model",
@@ -56,7 +56,7 @@ def take_range(options: dict[str, Any]) -> tuple[str, list[Any]]:
     for name, reason in _OPTIONS_OF_FIT_ALONE.items():
         if options.get(name) is not None:
             raise InputError(f"A study takes no --{name}: {reason}. Leave it out.")
-    given = {name: options.pop(name, None) for name in SETTINGS}
+    given = {name: options.pop(name, None) for name in _SETTINGS}
     ranges = {name: parse_values(name, value) for name, value in given.items() if value is not None}
     if ranges.keys() == {"degree", "alpha"}:  # one may be held fixed while the other varies
         fixed = min(("alpha", "degree"), key=lambda name: len(ranges[name]))
@@ -81,46 +81,11 @@ def parse_split(given: Any) -> Floats:
     return shares
 
 
-class _Range:
-    def __init__(self, parameter: str, values: list[Any], options: Options) -> None:
-        self.parameter, self.values, self.options = parameter, values, options
-
-    def grid(self, data: Dataset) -> plain.Grid:
-        """The path, with its encoding learned from `data`."""
-        parameter, values, options = self.parameter, self.values, self.options
-        if parameter == "k":
-            return plain.local_grid("knn", data, [{"k": k} for k in values])
-        if parameter == "bandwidth":
-            return plain.local_grid("kernel", data, [{"bandwidth": value} for value in values])
-        degrees = values if parameter == "degree" else [options.degree or 1]
-        name = "linear" if parameter == "alpha" and degrees == [1] else "polynomial"
-        settings = {"degree": degrees[-1], "interactions": True}
-        top: Any = plain.formula_terms(name, data, settings, replace(options, alpha=0.0))
-        nested = [top.with_basis(top.basis.up_to(degree)) for degree in degrees[:-1]]
-        alphas = values if parameter == "alpha" else [options.alpha or 0.0]
-        return plain.Grid(LinearPath([*nested, top], alphas), [], data.rows)
-
-    def predict(self, train: Dataset, x: Floats) -> Floats:
-        """Values x rows."""
-        grid = self.grid(train)
-        return grid.path.predict(grid.rows, grid.place(x))[:, :, 0]
-
-    def errors(self, data: Dataset, splits: Splits) -> Floats:
-        """Training, then validation mean squares, by value."""
-        sums, weights = np.zeros((2, len(self.values))), np.zeros((2, 1))
-        for number in range(len(splits)):
-            split = splits[number]
-            parts = [
-                data.rows.take(split.train[:_MOST_TRAINING_SCORES]),
-                data.rows.take(split.test),
-            ]
-            found = self.predict(data.take(split.train), np.vstack([part.x for part in parts]))
-            for side, (part, own) in enumerate(
-                zip(parts, np.split(found, [len(parts[0])], axis=1), strict=True)
-            ):
-                sums[side] += squared_error(own[:, :, None], part.y, part.all_weights)[:, 0]
-                weights[side] += part.all_weights.sum()
-        return np.asarray(sums / weights)
+def _testing(known: Dataset, test: Dataset) -> CrossValidation:
+    """The one split that trains on the former and tests on the latter."""
+    both = [(own.rows.x, own.rows.y, own.rows.all_weights) for own in (known, test)]
+    rows = Rows(*map(np.concatenate, zip(*both, strict=True)))
+    return CrossValidation(rows, [Split(*np.split(np.arange(len(rows)), [len(known)]))])
 
 
 def _divide(read: Prepared, split: Any, options: Options) -> tuple[Dataset, Dataset, Split | None]:
@@ -158,28 +123,39 @@ def study(
     known, test, single = _divide(read, split, options)
     if options.folds:
         data.layout.fold_shares(options.folds)
-    splits: Splits = [single] if single else Validation(known, options.folds or 10, None).splits
-    setting = _Range(parameter, values, options)
-    train_errors, validation_errors = setting.errors(known, splits)
-    # A low degree is the simple end of its range, and so is a large k, bandwidth or penalty.
-    simplest_first = np.arange(len(values))[:: 1 if parameter == "degree" else -1]
-    best = int(
-        simplest_first[first_tied(validation_errors[simplest_first], 1e-9, float(data.y.var()))]
+    folds = options.folds or policy.TEXTBOOK_FOLDS
+    validation = CrossValidation(known.rows, [single]) if single else cross_validation(known, folds)
+    splits: Splits = validation.splits
+    name = "polynomial" if options.settings.get("degree", 1) > 1 else heeding(parameter)[0]
+    plain = {"interactions": True, "alpha": 0.0} if name == "polynomial" else {}
+    grid = [plain | options.settings | {parameter: value} for value in values]
+    (path,) = paths_of(FAMILIES[name], Search(known, validation, {}, 0, 0), grid)
+    trains = (splits[number].train for number in range(len(splits)))
+    training = CrossValidation(
+        known.rows, [Split(own, own[:_MOST_TRAINING_SCORES]) for own in trains]
     )
-
-    predictions = setting.predict(known, test.rows.x)
-    test_errors = np.average((predictions - test.y) ** 2, axis=1, weights=test.rows.weights)
+    train_errors, validation_errors, testing = (
+        training.errors(path),
+        validation.errors(path),
+        _testing(known, test),
+    )
+    best = choose(grid, validation_errors, policy.EXACT_TIE, validation.variance)
+    predictions = testing.predictions(path)
+    test_errors, in_units = testing.error(predictions), validation.loss.in_units
     curve = []
     for place, value in enumerate(values):
         simpler = (place < best) == (parameter == "degree")
-        worse = validation_errors[place] > 1.02 * validation_errors[best] + 1e-20 * data.y.var()
+        worse = (
+            validation_errors[place]
+            > (1 + _CLOSE) * validation_errors[best] + policy.NOISE_FLOOR * validation.variance
+        )
         verdict = "close" if not worse else "underfits" if simpler else "overfits"
         curve.append(
             {
                 "value": value,
-                "train_rmse": train_errors[place] ** 0.5,
-                "validation_rmse": validation_errors[place] ** 0.5,
-                "test_rmse": test_errors[place] ** 0.5,
+                "train_rmse": in_units(train_errors[place]),
+                "validation_rmse": in_units(validation_errors[place]),
+                "test_rmse": in_units(test_errors[place]),
                 "fit": "chosen" if place == best else verdict,
             }
         )
@@ -194,7 +170,7 @@ def study(
     result = {
         "target": read.summary["target"],
         "parameter": parameter,
-        "model": "polynomial" if (options.degree or 1) > 1 else heeding(parameter)[0],
+        "model": name,
         "rows": {
             "train": len(single.train) if single else len(known),
             "validation": validated,

@@ -6,13 +6,15 @@ from typing import Any
 import numpy as np
 
 from foldfit.auto import checks, explain
-from foldfit.auto.contest import Contest, mean_member
-from foldfit.auto.families.catalogue import family
-from foldfit.auto.families.members import Blend
-from foldfit.auto.fitted import Clues, Fitted, Predictor, Tested
-from foldfit.auto.options import Options
+from foldfit.auto.contest import Built, Contest
 from foldfit.auto.preparing import Prepared
+from foldfit.blocks.rows import Floats
+from foldfit.encoding.dataset import Tested
 from foldfit.errors import listing
+from foldfit.families.filling import Filling
+from foldfit.graph import building
+from foldfit.graph.fitted import Fitted
+from foldfit.graph.nodes import Node
 from foldfit.selection.conformal import Intervals
 from foldfit.selection.metrics import Errors
 
@@ -37,37 +39,43 @@ def plain_json(value: Any) -> Any:
     return None if isinstance(value, float) and not math.isfinite(value) else value
 
 
+def _intervals(prepared: Prepared, tested: Tested, by_importance: list[str]) -> tuple[Node, Floats]:
+    """The size of a row's error, from its prediction and the numbers that matter most."""
+    slots, order = prepared.schema.slots, np.argsort(tested.data.draws, kind="stable")
+    ranked = (prepared.schema.slot_of[name] for name in by_importance)
+    chosen = [slot for slot in ranked if slot < len(slots.numbers) and slot != slots.trend]
+    chosen = chosen[: 1 + min(len(tested.data) // 150, 3)]
+    clues = building.clues(chosen, Filling.learn(prepared.data).means[chosen].tolist())
+    seen = clues.evaluate(np.column_stack([tested.data.rows.x, tested.predictions]))
+    found = Intervals.calibrate(seen[order], (tested.data.y - tested.predictions)[order])
+    root = found.root_size
+    formula = root.terms, root.origin, root.coefficients, root.level
+    return building.error_size(
+        clues, *formula, low=found.low, high=found.high, floor=found.floor
+    ), found.ratios
+
+
 def conclude(
-    prepared: Prepared,
-    options: Options,
-    tested: Tested,
-    contest: Contest,
-    blend: Blend,
-    quick: Blend,
+    prepared: Prepared, tested: Tested, contest: Contest, built: Built, quick: Node
 ) -> Fitted:
     """Summarise a tested model. `quick` is the same model, or one that is cheaper to probe."""
-    schema, data = prepared.schema, prepared.data
-    importance = explain.importance(quick, schema, data)
-    clues = Clues.choose(schema, data, list(importance), 1 + min(len(tested.data) // 150, 3))
-    order = np.argsort(tested.data.draws, kind="stable")
-    residuals = (tested.data.y - tested.predictions)[order]
-    intervals = Intervals.calibrate(
-        clues.of(tested.data.rows.x, tested.predictions)[order], residuals
+    schema, data, loss = prepared.schema, prepared.data, contest.search.validation.loss
+    importance, test = explain.importance(quick, schema, data), test_figures(tested)
+    baseline = loss.value(
+        tested.data.y, np.array(loss.best_constant(data.y, data.rows.all_weights))
     )
-
-    test, leaderboard = test_figures(tested), contest.leaderboard()
-    baseline = mean_member(data).predict(tested.data.rows.x) - tested.data.y
+    leaderboard = contest.leaderboard(built)
     summary: dict[str, Any] = prepared.summary | {
         "leaderboard": leaderboard,
         "chosen": contest.chosen,
-        "description": explain.describe(blend, leaderboard, schema, named=bool(options.models)),
-        **explain.formula(blend, schema),
+        "description": explain.describe(contest.shares, built.members, leaderboard, schema),
+        **explain.formula([*built.members.values()], schema),
         "importance": importance,
         "test": test,
-        "baseline_rmse": np.sqrt(np.average(baseline**2, weights=tested.data.rows.weights)),
-        "contains_training_rows": any(family(m.name).holds_rows for m in blend.members),
+        "baseline_rmse": loss.in_units(np.average(baseline, weights=tested.data.rows.weights)),
+        "contains_training_rows": any(node.holds_rows for node in built.node.graph),
     }
-    if held := [data.slots.numbers[slot] for slot in contest.ignored]:
+    if held := [data.slots.numbers[slot] for slot in contest.search.data.slots.ignored]:
         summary["notes"].append(
             "trends that repeat a date's, or that failed on later rows, are held level: "
             f"{listing(held)}"
@@ -77,21 +85,14 @@ def conclude(
         *checks.about_test(tested, schema, test["r2"], contest.chosen),
     ]
     pictures = {
-        "curves": {
-            entry.name: entry.curve
-            for entry in contest.entries
-            if len(entry.curve.get("values", ())) > 1
-        },
+        "curves": {entry.family.name: entry.curve for entry in contest.entries if entry.curve},
         "effects": explain.effects(
             quick, schema, data, [n for n, size in importance.items() if size]
         ),
     }
-    shown = order[:_SHOWN_ROWS]
+    shown = np.argsort(tested.data.draws, kind="stable")[:_SHOWN_ROWS]
     points = {"actual": tested.data.y[shown], "predicted": tested.predictions[shown]}
+    intervals = _intervals(prepared, tested, list(importance))
     return Fitted(
-        Predictor(schema, blend, guarded=not options.models),
-        clues,
-        intervals,
-        plain_json(summary),
-        plain_json(pictures) | points,
+        schema, built.node, *intervals, plain_json(summary), plain_json(pictures) | points
     )

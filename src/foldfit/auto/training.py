@@ -4,29 +4,19 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from foldfit.auto.contest import Contest, run_contest
-from foldfit.auto.dataset import Dataset
-from foldfit.auto.families.members import Blend
-from foldfit.auto.fitted import Fitted, Predictor, Tested
+from foldfit.auto import policy
+from foldfit.auto.contest import Built, Contest, run_contest
 from foldfit.auto.options import Options
 from foldfit.auto.preparing import Prepared, read_test_file
-from foldfit.auto.schema import Schema
 from foldfit.auto.summary import conclude
 from foldfit.blocks import progress
 from foldfit.blocks.rows import Floats, Split
 from foldfit.blocks.threads import parallel_map
+from foldfit.encoding.dataset import Dataset, Tested
 from foldfit.errors import InputError
+from foldfit.families.blocks import Blocks, InMemory
+from foldfit.graph.fitted import Fitted
 from foldfit.selection.splits import TEST_SHARES, TEST_SHUFFLE
-
-_NESTED_BELOW, _FEWEST_TEST_GROUPS = 2000, 20
-_MOST_TEST_ROWS = 100_000
-
-
-def predict_unseen(
-    schema: Schema, blend: Blend, train: Dataset, x: Floats, options: Options
-) -> Floats:
-    """As a model saved from `train` alone would."""
-    return Predictor(schema.ranging_over(train.rows.x), blend, not options.models).predict(x)
 
 
 def check_splittable(data: Dataset, options: Options) -> None:
@@ -52,55 +42,56 @@ def hold_out(prepared: Prepared, options: Options) -> HoldOut:
     if options.test is not None:
         return HoldOut(data, read_test_file(prepared, options), "file", cuts[:0])
     tested = data.layout.labels(cuts, TEST_SHUFFLE) > 0
-    test = data.take(np.flatnonzero(tested)[:_MOST_TEST_ROWS])
+    test = data.take(np.flatnonzero(tested)[: policy.MOST_TEST_ROWS])
     return HoldOut(data.take(np.flatnonzero(~tested)), test, "holdout", cuts)
 
 
-def _nested(prepared: Prepared, options: Options) -> tuple[Tested, Contest, Blend]:
+def _nested(prepared: Prepared, options: Options) -> tuple[Tested, Contest, Built]:
     data, layout = prepared.data, prepared.data.layout
-    # Each outer model has fewer rows than the final one, which matters most when they are few.
-    folds = 10 if len(data) < 200 or layout.units < 30 else 5
+    few = len(data) < policy.FEW_ROWS or layout.units < policy.FEW_GROUPS
+    folds = policy.OUTER_FOLDS_OF_FEW if few else policy.OUTER_FOLDS
     splits = layout.folds(
         min(folds, layout.units // (1 + (layout.times is not None))), TEST_SHUFFLE
     )
     everything = Split(np.arange(len(data)), np.arange(0))
     jobs = [everything, *(splits[number] for number in range(len(splits)))]
 
-    def run(split: Split) -> tuple[Floats, Contest, Blend]:
-        train, x = data.take(split.train), data.rows.x[split.test]
+    def run(split: Split) -> tuple[Floats, tuple[Contest, Built] | None]:
+        train = data.take(split.train)
         contest = run_contest(train, options)
-        blend = contest.build(train)
+        (built,) = contest.build(prepared.schema.ranging_over(train.rows.x), [InMemory(train)])
         advance(1)
-        return predict_unseen(prepared.schema, blend, train, x, options), contest, blend
+        return built.node.predict(data.rows.x[split.test]), (
+            contest,
+            built,
+        ) if split is everything else None
 
     with progress.task("Choosing and testing", len(jobs)) as advance:
-        results = parallel_map(run, jobs)
+        predictions, (final, *_) = zip(*parallel_map(run, jobs), strict=True)
     rows = np.concatenate([split.test for split in jobs])
-    predictions = np.concatenate([result[0] for result in results])
-    _, contest, blend = results[0]
-    return Tested(data.take(np.sort(rows)), predictions[np.argsort(rows)], "nested"), contest, blend
+    tested = Tested(
+        data.take(np.sort(rows)), np.concatenate(predictions)[np.argsort(rows)], "nested"
+    )
+    return tested, *final
 
 
-def _tested_once(prepared: Prepared, options: Options) -> tuple[Tested, Contest, Blend]:
+def _tested_once(prepared: Prepared, options: Options) -> tuple[Tested, Contest, Built]:
     train, test, method, _ = hold_out(prepared, options)
     with progress.task("Choosing and testing", 10) as advance:
         contest = run_contest(train, options)
         advance(5)
-        blend = contest.build(train)
-        advance(1)
-        predictions = predict_unseen(prepared.schema, blend, train, test.rows.x, options)
-        advance(2)
-        if train is not prepared.data:
-            blend = contest.build(prepared.data)
-    return Tested(test, predictions, method), contest, blend
+        versions: list[Blocks] = [InMemory(data) for data in dict.fromkeys([train, prepared.data])]
+        built = contest.build(prepared.schema, versions)
+        advance(3)
+        return Tested(test, built[0].node.predict(test.rows.x), method), contest, built[-1]
 
 
 def train(prepared: Prepared, options: Options) -> Fitted:
     data = prepared.data
     check_splittable(data, options)
     few_groups = (
-        data.layout.times is None and data.layout.units * TEST_SHARES[1] < _FEWEST_TEST_GROUPS
+        data.layout.times is None and data.layout.units * TEST_SHARES[1] < policy.FEWEST_TEST_GROUPS
     )
-    nested = options.test is None and (len(data.without_copies) < _NESTED_BELOW or few_groups)
-    tested, contest, blend = (_nested if nested else _tested_once)(prepared, options)
-    return conclude(prepared, options, tested, contest, blend, blend)
+    nested = options.test is None and (len(data.without_copies) < policy.NESTED_BELOW or few_groups)
+    tested, contest, built = (_nested if nested else _tested_once)(prepared, options)
+    return conclude(prepared, tested, contest, built, built.node)

@@ -13,7 +13,16 @@ from foldfit.blocks.copies import sample_rows
 from foldfit.blocks.kernels import helper, kernel
 from foldfit.blocks.rows import Floats, Matrix
 from foldfit.blocks.spread import column_spread
-from foldfit.blocks.vectors import DOUBLES, load, multiply_add, power_of_two, root, store, zeros
+from foldfit.blocks.vectors import (
+    DOUBLES,
+    load,
+    multiply_add,
+    power_of_two,
+    root,
+    store,
+    total,
+    zeros,
+)
 from foldfit.errors import check_choice, check_count
 
 SHAPES = ("gaussian", "laplace", "matern")
@@ -64,17 +73,32 @@ def bump(squared: Any, shape: int) -> Any:
     return multiply_add(distance, decay, decay) if shape == 2 else decay
 
 
+@helper
+def _squared_distances(x: Floats, row: int, centres: Floats, start: int) -> Any:
+    squared = zeros(centres, LANES)
+    for column in range(x.shape[1]):
+        gap = load(centres, column * centres.shape[1] + start, LANES) - x[row, column]
+        squared = multiply_add(gap, gap, squared)
+    return squared
+
+
 @kernel
 def _radial(x: Floats, centres: Floats, shape: int, out: Floats) -> None:
     """`centres` is columns x centres, padded like `out` to whole vectors."""
     width = centres.shape[1]
     for start in range(0, width, LANES):
         for row in range(x.shape[0]):
-            squared = zeros(out, LANES)
-            for column in range(x.shape[1]):
-                gap = load(centres, column * width + start, LANES) - x[row, column]
-                squared = multiply_add(gap, gap, squared)
-            store(out, row * width + start, bump(squared, shape))
+            store(out, row * width + start, bump(_squared_distances(x, row, centres, start), shape))
+
+
+@kernel
+def _radial_sum(x: Floats, centres: Floats, weights: Floats, shape: int, out: Floats) -> None:
+    """As `_radial`, but each row's terms are weighted and added up."""
+    width = centres.shape[1]
+    for start in range(0, width, LANES):
+        for row in range(x.shape[0]):
+            terms = bump(_squared_distances(x, row, centres, start), shape)
+            out[row] += total(terms * load(weights, start, LANES))
 
 
 @dataclass(frozen=True)
@@ -100,6 +124,13 @@ class RadialTerms(Terms):
         out = np.empty((x.shape[0], self._packed.shape[1]))
         _radial(self._scaled(as_float64(x)), self._packed, SHAPES.index(self.shape), out)
         return out[:, : self.count]
+
+    def weighted_sum(self, x: Floats, weights: Floats) -> Floats:
+        """`expand(x) @ weights`, without the terms ever being stored."""
+        padded, out = np.zeros(self._packed.shape[1]), np.zeros(len(x))
+        padded[: self.count] = weights
+        _radial_sum(self._scaled(x), self._packed, padded, SHAPES.index(self.shape), out)
+        return out
 
     def names(self, columns: Sequence[str]) -> list[str]:
         return [f"{self.shape}(centre {index + 1})" for index in range(self.count)]

@@ -8,8 +8,22 @@ from foldfit.blocks.rows import Floats, Matrix, Rows, Splits, tested_rows
 from foldfit.blocks.threads import parallel_map
 
 
-class Path(ABC):
+class SplitPath(ABC):
     """A list of settings of one family. Predictions are settings x rows x targets."""
+
+    @abstractmethod
+    def predict_splits(self, rows: Rows, splits: Splits) -> list[Floats]:
+        """For each split, predictions of its test rows from its training rows."""
+
+    def squared_errors(self, rows: Rows, splits: Splits) -> Floats:
+        """Weighted sums of squared test errors: splits x settings x targets."""
+        tests = zip(tested_rows(splits), self.predict_splits(rows, splits), strict=True)
+        weights = rows.all_weights
+        return np.array([squared_error(found, rows.y[at], weights[at]) for at, found in tests])
+
+
+class Path(SplitPath):
+    """One that can also predict any rows."""
 
     @abstractmethod
     def predict(self, train: Rows, x: Matrix) -> Floats: ...
@@ -19,19 +33,11 @@ class Path(ABC):
         """Predict each row without itself."""
 
     def predict_splits(self, rows: Rows, splits: Splits) -> list[Floats]:
-        """For each split, predictions of its test rows from its training rows."""
-
         def predict_split(number: int) -> Floats:
             split = splits[number]
             return self.predict(rows.take(split.train), rows.x[split.test])
 
         return parallel_map(predict_split, range(len(splits)))
-
-    def squared_errors(self, rows: Rows, splits: Splits) -> Floats:
-        """Weighted sums of squared test errors: splits x settings x targets."""
-        tests = zip(tested_rows(splits), self.predict_splits(rows, splits), strict=True)
-        weights = rows.all_weights
-        return np.array([squared_error(found, rows.y[at], weights[at]) for at, found in tests])
 
 
 def squared_error(predictions: Floats, y: Floats, weights: Floats) -> Floats:

@@ -258,7 +258,7 @@ class SearchCV(MetaEstimatorMixin, BaseEstimator):  # type: ignore[misc]
         else:
             spread = self.cv_results_[f"std_test_{name}"][best]
             error = spread / np.sqrt(max(self.n_splits_ - 1, 1))
-        return simplest_within(candidates, means, means[best] - error)
+        return simplest_within(candidates, -means, error - means[best])
 
     def _pooled_standard_error(self, settings: Settings, name: str, scoring: Scoring) -> float:
         """From how the same candidate's score varies over ten folds."""

@@ -98,6 +98,22 @@ class LinearPath(Path):
         errors = np.concatenate([squares for squares, _ in parts])
         return errors.reshape(len(formulas) * len(self.alphas), -1), all(ok for _, ok in parts)
 
+    def errors_of_summaries(
+        self, pairs: Callable[[bool], list[tuple[Summary, Summary]]], *, factored: bool
+    ) -> Floats:
+        """Mean squared errors where the rows are gone. `pairs(factored)` gives each split's training
+        and test summaries: as factors if they are asked for, or if squares have lost digits."""
+        pairs = cache(pairs)
+
+        def score(number: int) -> tuple[Floats, bool]:
+            train, test = pairs(factored)[number]
+            return self.errors_from(self.formulas(train, lambda: pairs(True)[number][0]), test)
+
+        squares, exact = zip(*map(score, range(len(pairs(factored)))), strict=True)
+        if not all(exact):
+            return self.errors_of_summaries(pairs, factored=True)
+        return np.asarray(np.sum(squares, axis=0) / sum(test.weight for _, test in pairs(factored)))
+
     def squared_errors(self, rows: Rows, splits: Splits) -> Floats:
         fitted, summaries = self._fit_splits(rows, splits)
         tests = tested_rows(splits)

@@ -7,8 +7,8 @@ import numpy as np
 import polars as pl
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from foldfit.auto.fitted import Fitted
-from foldfit.auto.schema import as_dates
+from foldfit.encoding.schema import as_dates
+from foldfit.graph.fitted import Fitted
 from foldfit.report import plots, wording
 
 _TEMPLATES = Environment(
@@ -34,9 +34,9 @@ def _curve(fitted: Fitted) -> dict[str, Any] | None:
         "column": column.name,
         "kind": column.kind,
         "x": values,
-        "y": fitted.predictor.predict(x),
+        "y": fitted.prediction.predict(x),
     }
-    if len(fitted.intervals.ratios) >= 9:
+    if len(fitted.ratios) >= 9:
         curve["band"] = fitted.interval(x, curve["y"], 0.9)
     return curve
 

@@ -12,7 +12,7 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import FixedLocator, LogLocator, MaxNLocator, NullLocator
 
-from foldfit.auto.schema import as_dates
+from foldfit.encoding.schema import as_dates
 from foldfit.errors import printable
 
 BLUE, ORANGE, GREY = "#2563a8", "#c2570c", "#6b7280"

@@ -21,10 +21,10 @@ def settings(line: dict[str, Any]) -> str:
         return ", ".join(f"{share:.0%} {name}" for name, share in line["settings"].items())
     words = []
     for name, value in line["settings"].items():
-        if name in ("target", "distance"):
-            words += [f"{value} {name}"] * (value != "as is")
-        elif name == "penalty":
-            words += [f"penalty x{value:g}"] * (value != 1)
+        if isinstance(value, str):
+            words += [f"{name} {value}"] * (value not in ("none", "as is"))
+        elif name == "smoothing":
+            words += [f"smoothing {value:g}"] * (value != 1)
         elif name == "interactions":
             words += ["no interactions"] * (not value)
         else:

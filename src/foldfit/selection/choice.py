@@ -1,4 +1,4 @@
-"""Rules for picking a point of a grid from its scores, where higher is better."""
+"""The rule for picking a point of a grid."""
 
 from numbers import Real
 from typing import Any
@@ -8,7 +8,10 @@ import numpy as np
 from foldfit.blocks.rows import Floats
 
 # For each setting: the sign that makes simpler models sort first, and its least possible value.
-_SETTINGS = {"degree": (1, 1), "alpha": (-1, 0), "n_neighbors": (-1, 1), "bandwidth": (-1, 0)}
+_SETTINGS = {
+    **{"degree": (1, 1), "knots": (1, 2), "alpha": (-1, 0)},
+    **{"n_neighbors": (-1, 1), "k": (-1, 1), "bandwidth": (-1, 0), "width": (-1, 0)},
+}
 
 
 def _size(value: Any) -> float:
@@ -16,19 +19,22 @@ def _size(value: Any) -> float:
     return float(numbers.mean()) if numbers is not None and numbers.dtype.kind in "fiu" else 0.0
 
 
-def simplest_within(candidates: list[dict[str, Any]], scores: Floats, least: float) -> int:
-    """The simplest candidate that scores at least `least`; of equals, the earliest."""
+def simplest_within(candidates: list[dict[str, Any]], errors: Floats, allowed: Any) -> int:
+    """The simplest candidate whose error is at most `allowed`; of equals, the earliest."""
 
     def complexity(number: int) -> list[float]:
         by_name = {name.split("__")[-1]: value for name, value in candidates[number].items()}
         by_name.setdefault("degree", getattr(by_name.get("basis"), "degree", 0))
         return [sign * _size(by_name.get(name)) for name, (sign, _) in _SETTINGS.items()]
 
-    return min(map(int, np.flatnonzero(scores >= least)), key=complexity)
+    return min(map(int, np.flatnonzero(errors <= allowed)), key=complexity)
 
 
 def edge_warning(candidates: list[dict[str, Any]], scores: Floats, best: int) -> str | None:
-    """Says so if the best value of a setting is the last that was tried in its direction."""
+    """Says so if the best value of a setting is the last that was tried in its direction.
+
+    A higher score is better.
+    """
     for name, value in candidates[best].items():
         if (known := _SETTINGS.get(name.split("__")[-1])) is None or not isinstance(value, Real):
             continue

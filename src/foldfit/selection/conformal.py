@@ -50,15 +50,16 @@ class Intervals:
         formula = solve(equations, spectrum, float(alphas[best])).formula
         return Intervals(formula, low, high, floor, np.sort(residuals / sizes[best]))
 
-    def half_widths(self, clues: Floats, level: float) -> Floats:
-        count = len(self.ratios)
-        rank = math.ceil(check_level(level) * (count + 1) - 1e-9)
-        if rank > count:
-            raise InputError(
-                f"There are too few rows for a {level * 100:g}% interval: it needs "
-                f"{math.ceil(level / (1 - level) - 1e-9):,} tested rows, and the model has "
-                f"{count:,}. Ask for a level of at most "
-                f"{math.floor(count / (count + 1) * 1e4) / 1e4:g}."
-            )
-        roots = self.root_size.predict(np.clip(clues, self.low, self.high))[:, 0]
-        return np.asarray(np.maximum(roots, self.floor) ** 2 * self.ratios[max(rank, 1) - 1])
+
+def ratio_at(ratios: Floats, level: float) -> float:
+    """The quantile of rising ratios that covers `level` of new ones."""
+    count = len(ratios)
+    rank = math.ceil(check_level(level) * (count + 1) - 1e-9)
+    if rank > count:
+        raise InputError(
+            f"There are too few rows for a {level * 100:g}% interval: it needs "
+            f"{math.ceil(level / (1 - level) - 1e-9):,} tested rows, and the model has "
+            f"{count:,}. Ask for a level of at most "
+            f"{math.floor(count / (count + 1) * 1e4) / 1e4:g}."
+        )
+    return float(ratios[max(rank, 1) - 1])

@@ -1,8 +1,7 @@
 """Tables that do not fit in memory, read a piece at a time by threads or by a cluster.
 
-survey        the first pass: a hashed sample, and a census of all rows
-passes        a later pass, which answers any number of requests for sums or stored rows
-effects       passes that fit identifiers' effects to every row
-fitting       choose on the sample, then refit on every row
-stored_rows   training rows on disk, for neighbours and kernels to predict from
+survey    the first pass: a hashed sample, and a census of all rows
+passes    a later pass, which answers any number of requests at once
+blocks    the rows as a family sees them, whose every question is such a request
+fitting   choose on the sample, then fit to every row
 """

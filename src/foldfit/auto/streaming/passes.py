@@ -1,28 +1,33 @@
 """A pass over the pieces of a large table, which answers any number of requests at once."""
 
+from collections.abc import Callable
+from contextvars import copy_context
 from dataclasses import dataclass, replace
-from pathlib import Path
-from typing import Any, Protocol
+from functools import reduce
+from queue import SimpleQueue
+from threading import Thread, local
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import polars as pl
 
-from foldfit.auto.dataset import content_hashes, labelled_rows, position_hashes
-from foldfit.auto.families.filling import FormulaTerms
-from foldfit.auto.families.members import Local, Member
-from foldfit.auto.schema import Schema
-from foldfit.auto.streaming.stored_rows import Cells, StoredRows
-from foldfit.bases import PlainTerms, Terms
+from foldfit.bases import PlainTerms
 from foldfit.blocks.copies import Hashes
 from foldfit.blocks.rows import Folds, Indices, Rows
 from foldfit.blocks.workers import Piece, Workers
+from foldfit.encoding.dataset import content_hashes, labelled_rows, position_hashes
 from foldfit.encoding.plan import Plan
 from foldfit.encoding.reader import Parsed
-from foldfit.linear.summary import Summary, merge_all, summarise
+from foldfit.encoding.schema import Schema
+from foldfit.families.blocks import Reduction, Sums
+from foldfit.families.filling import FormulaTerms
+from foldfit.families.links import Link
+from foldfit.graph.nodes import Node
 from foldfit.selection.splits import FOLD_SHUFFLE, TEST_SHUFFLE
 from foldfit.tables.table import Table
 
-Answer = list[Any]  # a summary for each part of the rows (None if it is empty), or stored rows
+Result = TypeVar("Result")
+Answer = list[Any]  # a summary for each part of the rows, or None where that is empty
 
 
 @dataclass(frozen=True)
@@ -41,66 +46,51 @@ class Reader:
         return position_hashes(self.starts[number], typed.height, self.seed)
 
 
-class Request(Protocol):
-    def of(self, rows: Rows, folds: list[Indices], test: Indices) -> Answer:
-        """One piece's answer, given its rows by training fold and its test rows."""
+class Target(NamedTuple):
+    """What is fitted: the transformed target, less some predictions."""
 
-    def merge(self, earlier: Answer, later: Answer) -> Answer: ...
+    link: Link = Link()
+    offsets: tuple[Any, ...] = ()
 
-
-@dataclass(frozen=True)
-class Sums:
-    """A request to summarise some terms."""
-
-    terms: Terms
-    member: Member | None  # whose last part the terms are for, if it has other parts or a link
-    over: str  # "all" rows at once, each of the training "folds", or "folds and test"
-    factored: bool = False
-
-    def of(self, rows: Rows, folds: list[Indices], test: Indices) -> Answer:
-        rows = self.member.left_for_last(rows) if self.member else rows
-        terms = self.terms
-        if isinstance(terms, FormulaTerms) and isinstance(terms.basis, PlainTerms):
-            rows, terms = replace(rows, x=terms.expand(rows.x)), PlainTerms(terms.count)
-        if self.over == "all":
-            return [summarise(rows, terms, factored=self.factored)]
-        return [
-            summarise(rows, terms, part, factored=self.factored) if len(part) else None
-            for part in (folds if self.over == "folds" else [*folds, test])
-        ]
-
-    @staticmethod
-    def merge(earlier: Answer, later: Answer) -> Answer:
-        pairs = zip(earlier, later, strict=True)
-        return (
-            [a.merge(b) if a and b else a or b for a, b in pairs]
-            if earlier and later
-            else earlier or later
+    def of(self, rows: Rows) -> Rows:
+        nodes: tuple[Node, ...] = self.offsets
+        return replace(
+            rows,
+            y=reduce(np.subtract, (n.transform(rows.x) for n in nodes), self.link.forward(rows.y)),
         )
 
 
-@dataclass(frozen=True)
-class Writing:
-    """A request to store the rows that a local member predicts from."""
+class Request(NamedTuple):
+    reduction: Reduction
+    target: Target
+    over: str  # "all" rows, the "training" ones, or each of the "folds" and then the test rows
 
-    member: Member
-    cells: Cells
-    folder: Path
-    over: str  # "all" or "folds"
+    @property
+    def plain_terms(self) -> FormulaTerms | None:
+        terms = self.reduction.terms if isinstance(self.reduction, Sums) else None
+        return (
+            terms
+            if isinstance(terms, FormulaTerms) and isinstance(terms.basis, PlainTerms)
+            else None
+        )
 
     def of(self, rows: Rows, folds: list[Indices], test: Indices) -> Answer:
-        if self.over == "folds":
-            rows = rows.take(np.sort(np.concatenate(folds)))
-        local = self.member.parts[-1]
-        assert isinstance(local, Local)
-        if not len(rows):
-            return []
-        placed = replace(self.member.left_for_last(rows), x=local.space.place(rows.x))
-        return [StoredRows.write(placed, self.cells, self.folder)]
+        rows, reduction = self.target.of(rows), self.reduction
+        if (terms := self.plain_terms) and isinstance(reduction, Sums):  # once, not for each fold
+            rows, reduction = (
+                replace(rows, x=terms.expand(rows.x)),
+                Sums(PlainTerms(terms.count), reduction.factored),
+            )
+        if self.over == "all":
+            return [reduction(rows, None)]
+        parts = [*folds, test] if self.over == "folds" else [np.sort(np.concatenate(folds))]
+        return [reduction(rows, part) if len(part) else None for part in parts]
 
-    @staticmethod
-    def merge(earlier: Answer, later: Answer) -> Answer:
-        return earlier + later
+
+def merge(earlier: Answer, later: Answer) -> Answer:
+    if not (earlier and later):
+        return earlier or later
+    return [a.merge(b) if a and b else a or b for a, b in zip(earlier, later, strict=True)]
 
 
 @dataclass(frozen=True)
@@ -130,48 +120,69 @@ class Pass:
 
 
 class Stream:
-    """Collects requests, and answers them by ticket."""
+    """Answers requests. `early` has the sums of the plain columns, if the survey could make them."""
 
-    def __init__(self, run: Pass, pieces: list[Piece], workers: Workers) -> None:
-        self.run, self.pieces, self.workers = run, pieces, workers
-        self.answers: list[Answer] = []
+    def __init__(
+        self, run: Pass, pieces: list[Piece], workers: Workers, early: tuple[Pass, Answer] | None
+    ) -> None:
+        self.run, self.pieces, self.workers = run, run.reader.plan.reading_text(pieces), workers
+        self.asked, self._job, self._early = False, local(), None
+        if early and all(
+            np.array_equal(getattr(early[0], n), getattr(run, n))
+            for n in ("test_cuts", "fold_cuts")
+        ):
+            self._early = early[1]
 
-    def ask(self, request: Request) -> int:
-        self.run.requests.append(request)
-        return len(self.run.requests) - 1
-
-    def answer_now(self, requests: list[Request]) -> list[Answer]:
-        """In a pass of their own."""
+    def _answer(self, requests: list[Request]) -> list[Answer]:
         run = replace(self.run, requests=requests)
-        answers: list[Answer] = [[] for _ in run.requests]
-        pieces = run.reader.plan.reading_text(self.pieces)
-        for _, results in self.workers.map("Fitting", run, pieces, lambda result: result[0]):
-            answers = [
-                ask.merge(*pair) for ask, *pair in zip(run.requests, answers, results, strict=True)
-            ]
+        answers: list[Answer] = [[] for _ in requests]
+        for _, results in self.workers.map("Fitting", run, self.pieces, lambda result: result[0]):
+            answers = list(map(merge, answers, results))
         return answers
 
-    def go(self) -> None:
-        self.answers = self.answer_now(self.run.requests)
+    def ask(self, request: Request) -> Answer:
+        self.asked = True
+        if self._early and request.plain_terms and not getattr(request.reduction, "factored", True):
+            parts = self._early[: -1 if request.over == "training" else None]
+            return parts if request.over == "folds" else reduce(merge, ([part] for part in parts))
+        if not hasattr(self._job, "replies"):
+            return self._answer([request])[0]
+        self._job.turns.put(request)
+        if (reply := self._job.replies.get()) is None:
+            raise SystemExit  # another job has failed
+        return reply  # type: ignore[no-any-return]
 
-    def adopt(self, early: Pass, sums: Answer) -> bool:
-        """Answer from an earlier pass's plain sums instead, if it split the rows the same way."""
-        cuts = (early.test_cuts, self.run.test_cuts), (early.fold_cuts, self.run.fold_cuts)
-        asked = [r.over for r in self.run.requests if isinstance(r, Sums) and not r.factored]
-        if len(asked) < len(self.run.requests) or not all(np.array_equal(*pair) for pair in cuts):
-            return False
-        by_rows = {"folds": sums[:-1], "all": [merge_all(filter(None, sums))]}
-        self.answers = [by_rows[over] for over in asked]
-        return True
+    def together(self, jobs: list[Callable[[], Result]]) -> list[Result]:
+        """Their results, with one pass for all that they ask at the same stage.
 
-    def summaries(self, ticket: int) -> list[Summary]:
-        return [summary for summary in self.answers[ticket] if summary]
+        Each has a thread, only so that it can wait in the middle of its work. One runs at a time.
+        """
+        turns: SimpleQueue[Any] = SimpleQueue()
+        replies: list[SimpleQueue[Any]] = [SimpleQueue() for _ in jobs]
 
-    def factored(self, ticket: int) -> list[Summary]:
-        """As factors, from a further pass if the sample gave no sign that they were needed."""
-        request = self.run.requests[ticket]
-        assert isinstance(request, Sums)
-        if not request.factored:
-            request = self.run.requests[ticket] = replace(request, factored=True)
-            self.answers[ticket] = self.answer_now([request])[0]
-        return self.summaries(ticket)
+        def work(number: int) -> None:
+            self._job.turns, self._job.replies = turns, replies[number]
+            try:
+                turns.put(jobs[number]() if replies[number].get() is not None else None)
+            except BaseException as error:
+                turns.put(error)
+
+        for number in range(len(jobs)):
+            Thread(target=copy_context().run, args=(work, number), daemon=True).start()
+        results: dict[int, Any] = {}
+        answers: dict[int, Answer] = {number: [] for number in range(len(jobs))}
+        try:
+            while answers:
+                for number, answer in answers.items():
+                    replies[number].put(answer)
+                    results[number] = turns.get()
+                    if isinstance(results[number], BaseException):
+                        raise results[number]
+                asked = {n: own for n, own in results.items() if isinstance(own, Request)}
+                answers = dict(
+                    zip(asked, self._answer([*asked.values()]) if asked else [], strict=True)
+                )
+        finally:
+            for queue in replies:
+                queue.put(None)
+        return list(results.values())

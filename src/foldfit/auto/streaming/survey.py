@@ -6,21 +6,27 @@ from functools import partial
 import numpy as np
 import polars as pl
 
-from foldfit.auto import preparing
-from foldfit.auto.dataset import has_target, identity_columns, labelled_rows, replicates_by_chance
-from foldfit.auto.deciding import Census, decide, is_named_identifier
+from foldfit.auto import policy, preparing
 from foldfit.auto.options import Options
-from foldfit.auto.roles import Roles, conclude_reading, first_plan, misfits
-from foldfit.auto.schema import as_numbers
-from foldfit.auto.streaming.passes import Answer, Pass, Reader, Sums
+from foldfit.auto.streaming.passes import Answer, Pass, Reader, Request, Target, merge
 from foldfit.bases import PlainTerms
 from foldfit.blocks.copies import Hashes, lowest
 from foldfit.blocks.rows import Indices
 from foldfit.blocks.workers import Piece, Workers
+from foldfit.encoding.dataset import (
+    has_target,
+    identity_columns,
+    labelled_rows,
+    replicates_by_chance,
+)
+from foldfit.encoding.deciding import Census, decide, is_named_identifier
 from foldfit.encoding.levels import MOST_LEVELS
 from foldfit.encoding.plan import Findings, Plan, merged
 from foldfit.encoding.reader import Parsed, guess_plan, settle_in_passes
+from foldfit.encoding.roles import Roles, conclude_reading, first_plan, misfits
+from foldfit.encoding.schema import as_numbers
 from foldfit.errors import InputError
+from foldfit.families.blocks import Sums
 from foldfit.selection.splits import TEST_SHARES, even_cuts
 from foldfit.tables import numbers
 from foldfit.tables.table import Table
@@ -56,7 +62,7 @@ class _Tally:
                 pl.concat([levels, other.levels[name]]).unique().head(MOST_LEVELS + 2)
             )
         self.sums = (
-            None if self.sums is None or other.sums is None else Sums.merge(self.sums, other.sums)
+            None if self.sums is None or other.sums is None else merge(self.sums, other.sums)
         )
         if sum(len(draws) for _, draws, _ in self.sample) > 1.5 * size:
             self.trim(size)
@@ -102,9 +108,7 @@ def _look(plan: Plan, options: Options, number: int, table: Table) -> _Look | No
     if glimpse.height < preparing.FEWEST_ROWS:
         return None
     shown = [name for name in roles.predictors if glimpse[name].count()]
-    schema = decide(
-        glimpse, replace(roles, predictors=shown or [roles.target]), plan, options
-    ).schema
+    schema = decide(glimpse, replace(roles, predictors=shown or [roles.target]), plan).schema
     # A column that is blank or constant so far may still tell rows apart later on.
     identity = identity_columns(schema)
     identity += [n for n in roles.predictors if n not in identity and glimpse[n].n_unique() == 1]
@@ -147,8 +151,8 @@ def _early_pass(reader: Reader, options: Options) -> Pass | None:
         or options.test is not None
     ):
         return None
-    cuts = even_cuts(TEST_SHARES), even_cuts(np.ones(options.folds or 10))
-    request = Sums(PlainTerms(len(columns)), None, "folds and test")
+    cuts = even_cuts(TEST_SHARES), even_cuts(np.ones(options.folds or policy.TEXTBOOK_FOLDS))
+    request = Request(Sums(PlainTerms(len(columns))), Target(), "folds")
     return Pass(reader, replace(reader.schema, columns=columns), *cuts, [request])
 
 
@@ -204,7 +208,7 @@ def survey(
     preparing.check_enough(int(has_target(typed, roles.target).sum()), read, source, roles.target)
     facts = tally.ranges, tally.blanks, tally.levels
     census = Census(read, tally.used, tally.target_sum / tally.used, *facts)
-    decision = decide(typed, roles, plan, options, census)
+    decision = decide(typed, roles, plan, census)
     typed = decision.schema.with_labels(typed)
     data = labelled_rows(typed, decision.schema, draws, options.seed)
     data = replace(data, places=places[data.places])

@@ -6,19 +6,17 @@ radial model, on one small block of neighbouring rows at a time, so the cost is 
 size of table.
 """
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from functools import cached_property
+from dataclasses import dataclass
 
 import numpy as np
 
-from foldfit.auto.families.additive import AdditiveTerms
-from foldfit.bases import Terms
-from foldfit.bases.radial import RadialTerms
 from foldfit.blocks.rows import Floats, Indices, Mask, Rows
-from foldfit.blocks.threads import parallel_map, spans
+from foldfit.families.smooth import AdditiveTerms
+from foldfit.graph.building import joined
+from foldfit.graph.nodes import Affine, Clip, Node
 from foldfit.linear.cholesky import inverse_root
 
+_LARGEST_EFFECT = 50  # in its own spreads
 _CODE_WIDTH = 8
 
 
@@ -38,30 +36,28 @@ class Features:
     """Numbers' warped values, then their effects, their flags, and each category's features."""
 
     terms: AdditiveTerms
-    effects: Floats  # of the numbers' terms, scaled to give each column's effect unit spread
+    effects: Floats  # the numbers' terms x numbers, which gives each column's effect unit spread
     tables: list[Floats]  # by level: its effect, then its code
-    scales: Floats  # 0 leaves a feature out
+    importance: Floats  # the spread of each column's effect
 
     @staticmethod
-    def of(terms: AdditiveTerms, coefficients: Floats, x: Floats) -> tuple["Features", Floats]:
-        """The features under an additive fit, and the spread of each column's effect."""
-        count, numbers = terms.number_terms, len(terms.origins)
-        sample = terms.of_numbers(terms.filling.numbers(x[:2000]))
-        sizes = terms.by_number(sample, coefficients[:count]).std(axis=1)
-        effects = coefficients[:count] / np.maximum(sizes, 1e-300)[terms.owners[:count]]
-        spreads = sizes.tolist()
-        tables = []
+    def of(terms: AdditiveTerms, coefficients: Floats, x: Floats) -> "Features":
+        """Under an additive fit."""
+        curves, numbers = terms.curves, len(terms.filling.means)
+        effects = np.zeros((curves.count, numbers))
+        effects[np.arange(curves.count), curves.owners] = coefficients[: curves.count]
+        sizes = (terms.parts[0].evaluate(x[:2000]) @ effects).std(axis=0)
+        spreads, tables = sizes.tolist(), []
         for column, shares in enumerate(terms.filling.shares, numbers):
             effect = coefficients[terms.owners == column]
             effect = np.append(effect - shares @ effect, 0.0)
             spreads.append(np.sqrt(shares @ effect[:-1] ** 2))
             tables.append(np.column_stack([effect / max(spreads[-1], 1e-300), _codes(shares)]))
-        width = 2 * numbers + sum(terms.filling.slots.incomplete) + sum(t.shape[1] for t in tables)
-        return Features(terms, effects, tables, np.ones(width)), np.array(spreads)
+        return Features(terms, effects / np.maximum(sizes, 1e-300), tables, np.array(spreads))
 
     def layout(self) -> tuple[Indices, Indices]:
         """For each feature: its column, and its group, whose features share a scale."""
-        numbers = np.arange(len(self.terms.origins))
+        numbers = np.arange(len(self.terms.filling.means))
         columns = [numbers, numbers, np.flatnonzero(self.terms.filling.slots.incomplete)]
         fresh = [np.ones(sum(map(len, columns)), np.intp)]
         for column, table in enumerate(self.tables, len(numbers)):
@@ -73,56 +69,22 @@ class Features:
         """Features that only repeat another: the effects of two-valued columns."""
         flags = np.zeros(sum(self.terms.filling.slots.incomplete), bool)
         levels = [(np.arange(table.shape[1]) == 0) & (len(table) <= 3) for table in self.tables]
-        return np.concatenate(
-            [np.zeros(len(self.terms.origins), bool), self.terms.cosines == 0, flags, *levels]
+        plain = self.terms.curves.cosines == 0
+        return np.concatenate([np.zeros_like(plain), plain, flags, *levels])
+
+    def node(self, scales: Floats) -> Node:
+        """The features times their scales, without those whose scale is 0."""
+        (curves, flags, _), numbers = self.terms.parts, self.effects.shape[1]
+        widths = [2 * numbers, flags.width, *(table.shape[1] for table in self.tables)]
+        own, flagged, *by_level, _ = np.split(scales, np.cumsum(widths))
+        weights = (np.hstack([np.eye(*self.effects.shape), self.effects]) * own)[:, own > 0]
+        limits = np.repeat([np.inf, _LARGEST_EFFECT], numbers)[own > 0] * own[own > 0]
+        tables = [(table * s)[:, s > 0] for table, s in zip(self.tables, by_level, strict=True)]
+        return joined(
+            Clip([Affine([curves], weights)], -limits, limits),
+            Affine([flags], np.diag(flagged)[:, flagged > 0]),
+            self.terms.filling.lookup(tables),
         )
-
-    def scaled(self, scales: Floats) -> "Features":
-        return replace(self, scales=scales)
-
-    def place_block(self, x: Floats) -> Floats:
-        filling, numbers = self.terms.filling, len(self.terms.origins)
-        terms = self.terms.of_numbers(filling.numbers(x))
-        effects = np.clip(self.terms.by_number(terms, self.effects), -50, 50).T
-        parts = [terms[:numbers].T, effects, filling.flags(x), *filling.lookup(x, self.tables)]
-        used = self.scales > 0
-        return np.ascontiguousarray(np.hstack(parts)[:, used] * self.scales[used])
-
-    def place(self, x: Floats) -> Floats:
-        # Rounding to float32 halves a saved model, and makes equal rows equal to the last bit.
-        blocks = parallel_map(
-            lambda span: self.place_block(x[span]).astype(np.float32), spans(len(x), 2048)
-        )
-        return np.concatenate(blocks)
-
-
-@dataclass(frozen=True)
-class RadialFeatures(Terms):
-    """Matérn terms in a learned distance. The prior is that of the full kernel model."""
-
-    features: Features
-    centres: Floats
-    noise: float
-
-    @cached_property
-    def bumps(self) -> RadialTerms:
-        return RadialTerms(self.centres, np.ones(self.centres.shape[1]), "matern")
-
-    @property
-    def count(self) -> int:
-        return len(self.centres)
-
-    def expand(self, x: Floats) -> Floats:
-        return self.bumps.expand(self.features.place_block(x))
-
-    def names(self, columns: Sequence[str]) -> list[str]:
-        return self.bumps.names(columns)
-
-    def prior(self) -> Floats:
-        return self.noise * self.bumps.expand(self.centres)
-
-    def penalty(self, spread: Floats) -> Floats:
-        return np.full(self.count, 1e-3 * self.noise**0.5)  # only to keep near centres apart
 
 
 @dataclass(frozen=True)

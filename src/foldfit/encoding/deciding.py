@@ -6,14 +6,13 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 import polars as pl
 
-from foldfit.auto.dataset import content_hashes, has_target, replicates_by_chance
-from foldfit.auto.options import Options
-from foldfit.auto.roles import Roles
-from foldfit.auto.schema import Column, Schema, as_numbers
 from foldfit.blocks.copies import label_equal
 from foldfit.blocks.rows import Floats
+from foldfit.encoding.dataset import content_hashes, has_target, replicates_by_chance
 from foldfit.encoding.levels import MOST_LEVELS, find_levels
 from foldfit.encoding.plan import Plan
+from foldfit.encoding.roles import Roles
+from foldfit.encoding.schema import Column, Schema, as_numbers
 from foldfit.errors import InputError, listing
 from foldfit.tables import numbers
 
@@ -200,9 +199,7 @@ def _are_replicates(typed: pl.DataFrame, target: str, columns: list[Column], row
     return bool(many and not replicates_by_chance(typed, names, hashes))
 
 
-def decide(
-    typed: pl.DataFrame, roles: Roles, plan: Plan, options: Options, census: Census | None = None
-) -> Decision:
+def decide(typed: pl.DataFrame, roles: Roles, plan: Plan, census: Census | None = None) -> Decision:
     """The schema of the rows that have a target. Its values serve only to tell copied rows, and a
     table that is sorted by them."""
     usable, header = typed.filter(has_target(typed, roles.target)), plan.header
@@ -255,7 +252,7 @@ def decide(
         roles.weights,
         roles.group,
         roles.time,
-        list(options.reading.missing),
+        list(plan.reading.missing),
         free and _are_replicates(usable, roles.target, columns, rows),
         {name: plan.spellings[name] for name in read},
         sorted({cell for line in header.headings for cell in line}),

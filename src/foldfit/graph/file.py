@@ -1,36 +1,32 @@
 """The model file: a NumPy archive of arrays and one JSON member, with no pickles.
 
-The JSON describes the model as nested objects. Each has a "kind" from the table below and that
-kind's facts, so a class may move or be renamed freely. Renaming a kind or one of its fields changes
-the format: raise the version, and add a migration.
+The JSON lists the model's objects, each after those that it holds, so that a shared node is stored
+once. Each has a "kind" from the table below and that kind's facts, so a class may move or be renamed
+freely. Renaming a kind or one of its fields changes the format: raise the version, and migrate.
 """
 
 import dataclasses
 import json
 import zipfile
 import zlib
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from foldfit.auto.families import members
-from foldfit.auto.families.additive import AdditiveTerms
-from foldfit.auto.families.distance import Features, RadialFeatures
-from foldfit.auto.families.filling import Filling, FormulaTerms
-from foldfit.auto.families.identifiers import Effects
-from foldfit.auto.fitted import Clues, Fitted, Predictor
-from foldfit.auto.schema import Column, Schema, Slots
-from foldfit.auto.streaming.stored_rows import Stored, StoredRows, stores_of
-from foldfit.bases import PlainTerms
+from foldfit.bases.cosine import CosineTerms
 from foldfit.bases.polynomial import PolynomialTerms
 from foldfit.bases.radial import RadialTerms
 from foldfit.bases.spline import SplineTerms
 from foldfit.blocks.atomic import replacing, sole_writer
+from foldfit.encoding.schema import Column, Schema
 from foldfit.encoding.spelling import Spelling
 from foldfit.errors import InputError
-from foldfit.linear.formula import Formula
-from foldfit.selection.conformal import Intervals
+from foldfit.graph import migration, nodes
+from foldfit.graph.fitted import Fitted
+from foldfit.graph.neighbours import Neighbours, Rule, StoredNeighbours, stores_of
+from foldfit.graph.stored_rows import StoredRows
 
 FORMAT_VERSION = 2
 MOST_UNPACKED_BYTES = 16 * 10**9
@@ -38,96 +34,83 @@ _MOST_EXPANSION = 200  # foldfit does not compress, but a user's own zip tool ma
 
 KINDS: dict[str, type] = {
     "model": Fitted,
-    "predictor": Predictor,
     "schema": Schema,
     "column": Column,
     "spelling": Spelling,
-    "slots": Slots,
-    "clues": Clues,
-    "intervals": Intervals,
-    "blend": members.Blend,
-    "member": members.Member,
-    "link": members.Link,
-    "constant": members.Constant,
-    "least squares": members.LeastSquares,
-    "local": members.Local,
-    "rule": members.Rule,
-    "stored local": Stored,
+    "input": nodes.Input,
+    "impute": nodes.Impute,
+    "missing": nodes.Missing,
+    "lookup": nodes.Lookup,
+    "basis": nodes.Basis,
+    "affine": nodes.Affine,
+    "kernel sum": nodes.KernelSum,
+    "neighbours": Neighbours,
+    "stored neighbours": StoredNeighbours,
+    "sum": nodes.Sum,
+    "join": nodes.Join,
+    "clip": nodes.Clip,
+    "function": nodes.Function,
+    "guard": nodes.Guard,
+    "rule": Rule,
     "stored rows": StoredRows,
-    "level effects": Effects,
-    "formula": Formula,
-    "filling": Filling,
-    "table terms": FormulaTerms,
-    "plain terms": PlainTerms,
     "polynomial terms": PolynomialTerms,
     "spline terms": SplineTerms,
     "radial terms": RadialTerms,
-    "additive terms": AdditiveTerms,
-    "features": Features,
-    "radial features": RadialFeatures,
+    "cosine terms": CosineTerms,
 }
 _KIND_OF = {cls: kind for kind, cls in KINDS.items()}
 
 
-def pack(fitted: Fitted) -> tuple[Any, dict[str, Any]]:
-    """The description, and the arrays that it names."""
+def pack(fitted: Fitted) -> tuple[list[Any], dict[str, Any]]:
+    """The objects, of which the model is the last, and the arrays that they name."""
+    objects: list[Any] = []
     arrays: dict[str, Any] = {}
-    names: dict[int, str] = {}
+    known: dict[int, Any] = {}
 
     def describe(value: Any) -> Any:
+        if id(value) in known:
+            return known[id(value)]
         if isinstance(value, np.ndarray):
-            if id(value) not in names:
-                names[id(value)] = f"array{len(arrays)}"
-                arrays[names[id(value)]] = np.ascontiguousarray(value)
-            return {"array": names[id(value)]}
+            arrays[name := f"array{len(arrays)}"] = np.ascontiguousarray(value)
+            return known.setdefault(id(value), {"array": name})
         if type(value) in _KIND_OF:
-            facts = {
-                f.name: describe(getattr(value, f.name))
-                for f in dataclasses.fields(value)
-                if f.init
-            }
-            return {"kind": _KIND_OF[type(value)], "facts": facts}
+            names = (field.name for field in dataclasses.fields(value) if field.init)
+            facts = {name: describe(getattr(value, name)) for name in names}
+            objects.append({"kind": _KIND_OF[type(value)], "facts": facts})
+            return known.setdefault(id(value), {"object": len(objects) - 1})
         if isinstance(value, dict):
             return {"entries": {key: describe(item) for key, item in value.items()}}
         if isinstance(value, list):
             return [describe(item) for item in value]
         return value.item() if isinstance(value, np.generic) else value
 
-    return describe(fitted), arrays
+    describe(fitted)
+    return objects, arrays
 
 
-def unpack(value: Any, arrays: dict[str, Any]) -> Any:
-    if isinstance(value, list):
-        return [unpack(item, arrays) for item in value]
-    if not isinstance(value, dict):
-        return value
-    if "array" in value:
-        return arrays[value["array"]]
-    if "entries" in value:
-        return {key: unpack(item, arrays) for key, item in value["entries"].items()}
-    return KINDS[value["kind"]](
-        **{name: unpack(item, arrays) for name, item in value["facts"].items()}
-    )
+def unpack(
+    described: list[Any], arrays: dict[str, Any], kinds: Mapping[str, Any] = KINDS
+) -> Fitted:
+    objects: list[Any] = []
 
+    def make(value: Any) -> Any:
+        if not isinstance(value, dict):
+            return list(map(make, value)) if isinstance(value, list) else value
+        if "kind" in value:
+            return kinds[value["kind"]](**make({"entries": value["facts"]}))
+        if "entries" in value:
+            return {key: make(item) for key, item in value["entries"].items()}
+        return arrays[value["array"]] if "array" in value else objects[value["object"]]
 
-def _migrate_format_1(model: Any) -> None:
-    """Its columns held their own codes and unit, read dates in UTC, and knew no decimal mark."""
-    schema = model["facts"]["predictor"]["facts"]["schema"]["facts"]
-    spellings = {}
-    for column in (each["facts"] for each in (schema["target"], *schema["columns"])):
-        facts = {"kind": column["kind"], "codes": column.pop("missing_codes")}
-        facts |= {"units": [[column.pop("unit")]], "hour": 0}
-        if column["kind"] == "date":
-            facts |= {"zone": "UTC", "offsets": [0.0]}
-        spellings[column["name"]] = {"kind": "spelling", "facts": facts}
-    schema["spellings"] = {"entries": spellings}
-    schema["missing"] += ["na", "nan", "nat", "null"]  # which meant missing in any case
+    objects.extend(map(make, described))
+    assert isinstance(objects[-1], Fitted)
+    return objects[-1]
 
 
 def as_saved(fitted: Fitted) -> Fitted:
     """The model as loading would give it, so that saving cannot change a prediction's last bit."""
-    copy: Fitted = unpack(*pack(fitted))
-    for theirs, ours in zip(stores_of(copy), stores_of(fitted), strict=True):
+    copy = unpack(*pack(fitted))
+    for theirs, ours in zip(stores_of(copy.prediction), stores_of(fitted.prediction), strict=True):
         theirs.folder.adopt(ours.folder)
     return copy
 
@@ -139,7 +122,7 @@ def rows_folder(path: Path) -> Path:
 def save(fitted: Fitted, path: Path) -> None:
     description, arrays = pack(fitted)
     header = json.dumps({"format": "foldfit", "version": FORMAT_VERSION, "model": description})
-    stores, folder = stores_of(fitted), rows_folder(path.resolve())
+    stores, folder = stores_of(fitted.prediction), rows_folder(path.resolve())
     arrays["model.json"] = np.frombuffer(header.encode(), np.uint8)
     with sole_writer(path):  # or one save would clear away the rows of another
         with replacing(path) as file:
@@ -170,9 +153,10 @@ def load(path: Path) -> Fitted:
                 f"{path} was saved by a later foldfit (format {header['version']}). Upgrade."
             )
         if header["version"] == 1:
-            _migrate_format_1(header["model"])
-        fitted: Fitted = unpack(header["model"], arrays)
-        stores = stores_of(fitted)
+            fitted = unpack([header["model"]], arrays, migration.KINDS)
+        else:
+            fitted = unpack(header["model"], arrays)
+        stores = stores_of(fitted.prediction)
     except InputError:
         raise
     except PermissionError as error:
@@ -184,6 +168,7 @@ def load(path: Path) -> Fitted:
         LookupError,
         TypeError,
         AttributeError,
+        AssertionError,
         RuntimeError,
         MemoryError,
         zipfile.BadZipFile,

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from foldfit.blocks.rows import Floats, Mask, SeparateColumns
+from foldfit.blocks.rows import Floats, Indices, Mask, SeparateColumns
 from foldfit.blocks.threads import spans
 from foldfit.encoding.levels import are_one_level, as_written, by_level, level_keys
 from foldfit.encoding.plan import Plan
@@ -256,11 +256,19 @@ class Schema:
         spelled = [numbers.spell(cells) for cells in labels if cells.dtype != pl.String]
         return typed.with_columns(spelled) if spelled else typed
 
+    @cached_property
+    def usual_ranges(self) -> tuple[Indices, Floats, Floats]:
+        """The slots of numbers and dates, and their training ranges widened by a tenth."""
+        columns = [column for column in self.columns if column.kind != "category"]
+        lows, highs = np.array([[column.low, column.high] for column in columns]).reshape(-1, 2).T
+        slots = np.array([self.slot_of[column.name] for column in columns], np.intp)
+        return slots, lows - (highs - lows) / 10, highs + (highs - lows) / 10
+
     def extrapolated(self, x: Floats) -> Mask:
-        """Rows x columns: whether a number is outside its training range by a tenth of it."""
-        flags = np.zeros((len(self.columns), len(x)), bool)
-        for flag, column in zip(flags, self.columns, strict=True):
-            if column.kind != "category":
-                margin, values = (column.high - column.low) / 10, x[:, self.slot_of[column.name]]
-                flag[:] = (values < column.low - margin) | (values > column.high + margin)
-        return flags.T
+        """Rows x columns: whether a number is outside its usual range."""
+        (slots, lows, highs), flags = self.usual_ranges, np.zeros((len(x), len(self.columns)), bool)
+        numbers = x.take(slots, axis=1)
+        flags[:, [column.kind != "category" for column in self.columns]] = (numbers < lows) | (
+            numbers > highs
+        )
+        return flags

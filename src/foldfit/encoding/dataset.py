@@ -2,12 +2,11 @@
 
 import hashlib
 from dataclasses import dataclass, replace
-from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
 
-from foldfit.auto.schema import Schema, Slots, as_numbers
 from foldfit.blocks.copies import (
     Hashes,
     copies_arise_by_chance,
@@ -16,8 +15,10 @@ from foldfit.blocks.copies import (
     mix,
     salts,
 )
+from foldfit.blocks.lazy import lazy
 from foldfit.blocks.rows import Floats, Indices, Mask, Rows
 from foldfit.encoding.levels import by_level, level_keys
+from foldfit.encoding.schema import Schema, Slots, as_numbers
 from foldfit.errors import InputError
 from foldfit.selection.splits import Layout
 from foldfit.tables.table import fold_name
@@ -59,7 +60,7 @@ class Dataset:
     def sample(self) -> Rows:
         return self.rows.take(slice(ENCODING_ROWS))
 
-    @cached_property
+    @lazy
     def without_copies(self) -> "Dataset":
         """One row for each set of copies, with their mean weight."""
         firsts = np.flatnonzero(np.concatenate([[True], self.draws[1:] != self.draws[:-1]]))
@@ -70,6 +71,14 @@ class Dataset:
             return kept
         weights = np.add.reduceat(self.rows.weights, firsts) / np.diff(firsts, append=len(self))
         return replace(kept, rows=replace(kept.rows, weights=weights))
+
+
+class Tested(NamedTuple):
+    """Rows with predictions from a model that had not seen them."""
+
+    data: Dataset
+    predictions: Floats
+    method: str
 
 
 def _digest(text: str) -> int:

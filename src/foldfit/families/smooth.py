@@ -12,15 +12,18 @@ from functools import cached_property
 
 import numpy as np
 
-from foldfit.auto.dataset import Dataset
-from foldfit.auto.families.filling import Filling
 from foldfit.bases import Terms
+from foldfit.bases.cosine import CosineTerms
 from foldfit.blocks.rows import Floats, Indices
+from foldfit.encoding.dataset import Dataset
+from foldfit.families.filling import Filling
+from foldfit.graph.nodes import Basis, Node
 from foldfit.linear.cholesky import inverse_root
 from foldfit.linear.summary import Summary
 
 _KNOTS, _MOST_COSINES = 41, 24
 _WARPED_REACH = 4.0  # standard deviations
+_MARGIN, _TREND_MARGIN = 0.25, 10  # ranges past the data, after which an effect levels off
 _WARPED, _PLAIN, _ROUGH, _SMOOTH, _LEVELS = _KINDS = range(5)  # of variance, for each column
 
 
@@ -48,17 +51,7 @@ class AdditiveTerms(Terms):
     """Warped lines, plain lines, cosines by frequency, flags of missing cells, then levels."""
 
     filling: Filling
-    origins: Floats
-    units: Floats
-    centres: Floats  # of the warped columns
-    spreads: Floats
-    lows: Floats
-    highs: Floats
-    margins: Floats  # how far past those an effect goes on, before it levels off
-    knots: list[Floats]
-    angles: list[Floats]  # at the knots, from 0 to pi
-    cosines: Indices  # how many each column has
-    slopes: Floats  # of each of the numbers' terms, overall, against its own column
+    curves: CosineTerms
     strengths: Floats | None = None  # each term's penalty
 
     @staticmethod
@@ -97,50 +90,38 @@ class AdditiveTerms(Terms):
             np.fmin(np.fmin.reduce(numbers), filling.means),
             np.fmax(np.fmax.reduce(numbers), filling.means),
         )
-        margins = (highs - lows) * np.where(np.arange(len(lows)) == data.slots.trend, 10, 0.25)
-        terms = AdditiveTerms(
-            filling,
-            origins,
-            units,
-            centres,
-            spreads,
-            lows,
-            highs,
-            margins,
-            knots,
-            angles,
-            np.array(cosines, np.intp),
-            np.zeros(2 * len(origins) + sum(cosines)),
+        margins = (highs - lows) * np.where(
+            np.arange(len(lows)) == data.slots.trend, _TREND_MARGIN, _MARGIN
         )
-        sample = terms.of_numbers(filling.numbers(data.rows.x[:2000]))
+        warp = origins, units, centres, spreads, _WARPED_REACH
+        ranges = filling.means, filling.spreads, lows, highs, margins
+        level = np.zeros(2 * len(origins) + sum(cosines))
+        curves = CosineTerms(*warp, *ranges, knots, angles, np.array(cosines, np.intp), level)
+        sample = curves.expand(filling.numbers(data.rows.x[:2000])).T
         sample -= sample.mean(axis=1, keepdims=True)
-        plain = sample[len(origins) + terms.owners[: len(sample)]]
+        plain = sample[len(origins) + curves.owners]
         slopes = np.einsum("tr,tr->t", sample, plain) / (np.einsum("tr,tr->t", plain, plain) + 1e-9)
-        return replace(terms, slopes=slopes)
+        return AdditiveTerms(filling, replace(curves, slopes=slopes))
 
     @cached_property
-    def _waves(self) -> tuple[Indices, Indices]:
-        """Each cosine's frequency, less one, and its column."""
-        frequencies, columns = np.nonzero(
-            np.arange(self.cosines.max(initial=0))[:, None] < self.cosines
-        )
-        return frequencies, columns
+    def parts(self) -> list[Node]:
+        """The terms, as nodes."""
+        return [Basis([self.filling.filled], self.curves), self.filling.flags, self.filling.one_hot]
 
     @cached_property
     def owners(self) -> Indices:
         """Each term's column, counting numbers and then dense categories."""
-        numbers = np.arange(len(self.origins))
-        levels = np.repeat(
-            np.arange(len(self.filling.shares)), [len(s) for s in self.filling.shares]
+        sizes, numbers = [len(shares) for shares in self.filling.shares], len(self.filling.means)
+        levels = np.repeat(numbers + np.arange(len(sizes)), sizes)
+        return np.concatenate(
+            [self.curves.owners, np.flatnonzero(self.filling.slots.incomplete), levels]
         )
-        flagged = np.flatnonzero(self.filling.slots.incomplete)
-        return np.concatenate([numbers, numbers, self._waves[1], flagged, len(numbers) + levels])
 
     @cached_property
     def priors(self) -> tuple[Indices, Floats]:
         """Two rows, by term: which unknown variances make up its own, and their multiples."""
-        count, (frequency, _) = len(self.origins), self._waves
-        sizes = [count, count, len(frequency), self.count - self.number_terms]
+        count, (frequency, _) = len(self.filling.means), self.curves.waves
+        sizes = [count, count, len(frequency), self.count - self.curves.count]
         kinds = np.repeat([_WARPED, _PLAIN, _ROUGH, _LEVELS], sizes)
         groups = len(_KINDS) * self.owners + [kinds, np.where(kinds == _ROUGH, _SMOOTH, kinds)]
         multiples = np.array([np.ones(self.count), np.zeros(self.count)])
@@ -157,64 +138,17 @@ class AdditiveTerms(Terms):
     def names(self, columns: Sequence[str]) -> list[str]:
         return [columns[owner] for owner in self.owners]
 
-    def warped(self, numbers: Floats) -> Floats:
-        warped = (np.arcsinh((numbers - self.origins) / self.units) - self.centres) / self.spreads
-        return np.asarray(np.clip(warped, -_WARPED_REACH, _WARPED_REACH))
-
-    def of_numbers(self, numbers: Floats, out: Floats | None = None) -> Floats:
-        """The numbers' terms x rows, in the first rows of `out`.
-
-        Past the training range each term follows its overall slope, and so does any effect. The
-        terms' own ends would not do: their large coefficients cancel only within the range.
-        """
-        count = numbers.shape[1]
-        out = np.empty((self.number_terms, len(numbers))) if out is None else out
-        inside = np.clip(numbers, self.lows, self.highs)
-        out[:count] = self.warped(inside).T
-        out[count : 2 * count] = ((inside - self.filling.means) / self.filling.spreads).T
-        curved = np.flatnonzero(self.cosines)
-        angles = [np.interp(numbers[:, c], self.knots[c], self.angles[c]) for c in curved]
-        wave = np.cos(angles).reshape(len(curved), len(numbers))
-        twice, before, left, start = 2 * wave, np.ones_like(wave), self.cosines[curved], 2 * count
-        for frequency in range(left.max(initial=0)):
-            if not (going := left > frequency).all():
-                twice, before, wave, left = twice[going], before[going], wave[going], left[going]
-            out[start : start + len(wave)] = wave
-            start += len(wave)
-            wave, before = twice * wave - before, wave
-        if len(beyond := np.flatnonzero((numbers != inside).any(axis=1))):
-            excess = np.clip(numbers[beyond] - inside[beyond], -self.margins, self.margins)
-            by_term = (excess / self.filling.spreads).T[self.owners[:start]]
-            out[:start, beyond] += self.slopes[:, None] * by_term
-        return out
-
-    def by_number(self, terms: Floats, coefficients: Floats) -> Floats:
-        """Each number's effect x rows, from the result of `of_numbers`."""
-        count = len(self.origins)
-        effects = terms[:count] * coefficients[:count, None]
-        ends = np.cumsum([count, count, *np.bincount(self._waves[0])])
-        for run in map(slice, ends, ends[1:]):  # within a run, no two terms share a column
-            columns = slice(None) if run.stop - run.start == count else self.owners[run]
-            effects[columns] += terms[run] * coefficients[run, None]
-        return effects
-
-    @property
-    def number_terms(self) -> int:
-        return 2 * len(self.origins) + int(self.cosines.sum())
-
     def expand(self, x: Floats) -> Floats:
-        out = np.empty((self.count, len(x)))
-        self.of_numbers(self.filling.numbers(x), out)
-        rest = [self.filling.flags(x), *self.filling.lookup(x, self.filling.one_hot)]
-        out[self.number_terms :] = np.hstack(rest).T
-        return out.T
+        out = self.curves.expand(self.filling.numbers(x), np.empty((self.count, len(x))))
+        out[:, self.curves.count :] = np.hstack([part.evaluate(x) for part in self.parts[1:]])
+        return out
 
     def tuned(self, summary: Summary, target: int = 0) -> Floats:
         """The variances, over that of the noise, under which a target is likeliest."""
         count, (groups, multiples) = self.count, self.priors
         gram, cross = summary.matrix[:count, :count], summary.matrix[:count, count + target]
         total = max(summary.squares[count + target], 1e-300)
-        size = len(_KINDS) * (len(self.origins) + len(self.filling.shares))
+        size = len(_KINDS) * (len(self.filling.means) + len(self.filling.shares))
         variances = np.full(
             size, 2 * summary.rows / summary.weight / max(len(np.unique(groups)), 1)
         )

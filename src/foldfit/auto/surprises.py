@@ -1,84 +1,13 @@
-"""Everything that a fit leaves behind, and what it does with new rows."""
-
-from dataclasses import dataclass
-from typing import Any
+"""How new rows differ from the training rows."""
 
 import numpy as np
 import polars as pl
 
-from foldfit.auto.dataset import Dataset
-from foldfit.auto.families.filling import Filling
-from foldfit.auto.families.members import Blend
-from foldfit.auto.schema import Schema
 from foldfit.blocks.rows import Floats, Mask
+from foldfit.encoding.schema import Schema
 from foldfit.errors import InputError, listing
-from foldfit.selection.conformal import Intervals
 
 _FEWEST_REFUSED_ROWS = 10
-
-
-@dataclass(frozen=True)
-class Predictor:
-    schema: Schema
-    blend: Blend
-    guarded: bool  # the automatic search's model; one asked for by name is left as it is
-
-    def predict(self, x: Floats) -> Floats:
-        """A row that is not flagged as extrapolated stays within reach of the targets seen."""
-        predictions, blend = self.blend.predict(x), self.blend
-        reach = (blend.high - blend.low) / 2
-        wild = ~((predictions >= blend.low - reach) & (predictions <= blend.high + reach))
-        if wild.any():
-            tame = np.clip(np.nan_to_num(predictions[wild]), blend.low - reach, blend.high + reach)
-            free = self.schema.extrapolated(x[wild]).any(axis=1) | (not self.guarded)
-            predictions[wild] = np.where(
-                free & np.isfinite(predictions[wild]), predictions[wild], tame
-            )
-        return predictions
-
-
-@dataclass(frozen=True)
-class Clues:
-    """What tells how noisy a row is: its prediction, and the numbers that matter most."""
-
-    slots: list[int]
-    fills: list[float]
-
-    @staticmethod
-    def choose(schema: Schema, data: Dataset, by_importance: list[str], count: int) -> "Clues":
-        ranked, slots = (schema.slot_of[name] for name in by_importance), schema.slots
-        chosen = [s for s in ranked if s < len(slots.numbers) and s != slots.trend][:count]
-        return Clues(chosen, Filling.learn(data).means[chosen].tolist())
-
-    def of(self, x: Floats, predictions: Floats) -> Floats:
-        numbers = x[:, self.slots]
-        return np.column_stack([predictions, np.where(np.isnan(numbers), self.fills, numbers)])
-
-
-@dataclass(frozen=True)
-class Fitted:
-    predictor: Predictor
-    clues: Clues
-    intervals: Intervals
-    summary: dict[str, Any]
-    pictures: dict[str, Any]  # what the report draws
-
-    @property
-    def schema(self) -> Schema:
-        return self.predictor.schema
-
-    def interval(self, x: Floats, predictions: Floats, level: float) -> tuple[Floats, Floats]:
-        half = self.intervals.half_widths(self.clues.of(x, predictions), level)
-        return predictions - half, predictions + half
-
-
-@dataclass(frozen=True)
-class Tested:
-    """Rows with predictions from a model that had not seen them."""
-
-    data: Dataset
-    predictions: Floats
-    method: str
 
 
 class Surprises:

@@ -6,12 +6,15 @@ from functools import cached_property
 
 import numpy as np
 
-from foldfit.auto.dataset import Dataset
-from foldfit.auto.schema import Schema, Slots
 from foldfit.bases import PlainTerms, Terms
 from foldfit.blocks.doubled import Doubled
-from foldfit.blocks.rows import Floats
+from foldfit.blocks.paths import SplitPath
+from foldfit.blocks.rows import Floats, Rows, Splits
 from foldfit.blocks.spread import column_spread
+from foldfit.encoding.dataset import Dataset
+from foldfit.encoding.schema import Schema, Slots
+from foldfit.graph.building import expanded, joined
+from foldfit.graph.nodes import INPUT, Clip, Impute, Lookup, Missing, Node
 
 
 @dataclass(frozen=True)
@@ -35,35 +38,36 @@ class Filling:
         ]
         return Filling(slots, *column_spread(numbers, rows.weights), shares)
 
-    def numbers(self, x: Floats) -> Floats:
-        numbers = x[:, : len(self.means)]
-        blank = np.isnan(numbers)
-        blank[:, self.slots.ignored] = True
-        return np.where(blank, self.means, numbers) if blank.any() else numbers
-
-    def flags(self, x: Floats) -> Floats:
-        return np.isnan(x[:, np.flatnonzero(self.slots.incomplete)]).astype(np.float64)
-
-    def lookup(self, x: Floats, tables: list[Floats]) -> list[Floats]:
-        """Each dense category's rows of its table, which ends with a row for unseen levels."""
-        slots = (slot for slot, _ in self.slots.coded("dense"))
-        return [
-            table[x[:, slot].astype(np.intp)] for slot, table in zip(slots, tables, strict=True)
-        ]
-
     @cached_property
-    def one_hot(self) -> list[Floats]:
-        return [np.vstack([np.eye(len(shares)), shares]) for shares in self.shares]
-
-    def place(self, x: Floats) -> Floats:
-        """Numbers in their own units, and levels at the corners of a simplex."""
-        return np.hstack(
-            [self.numbers(x), *self.lookup(x, self.one_hot), np.zeros((len(x), self._spare))]
+    def filled(self) -> Node:
+        """The numbers, with their means for those that are missing or ignored."""
+        slots, means = np.arange(len(self.means)), self.means
+        node, held = Impute([INPUT], slots, means), np.isin(slots, self.slots.ignored)
+        return (
+            Clip([node], np.where(held, means, -np.inf), np.where(held, means, np.inf))
+            if held.any()
+            else node
         )
 
-    @property
-    def _spare(self) -> int:
-        return int(not len(self.means) and not self.shares)  # a search needs at least one column
+    def numbers(self, x: Floats) -> Floats:
+        return self.filled.evaluate(x)
+
+    @cached_property
+    def flags(self) -> Node:
+        return Missing([INPUT], np.flatnonzero(self.slots.incomplete))
+
+    def lookup(self, tables: list[Floats]) -> Lookup:
+        """Each dense category's rows of its table, which ends with a row for unseen levels."""
+        return Lookup([INPUT], [slot for slot, _ in self.slots.coded("dense")], tables)
+
+    @cached_property
+    def one_hot(self) -> Lookup:
+        return self.lookup([np.vstack([np.eye(len(shares)), shares]) for shares in self.shares])
+
+    @cached_property
+    def place(self) -> Node:
+        """Numbers in their own units, and levels at the corners of a simplex."""
+        return joined(self.filled, self.one_hot)
 
     @property
     def level_gap(self) -> float:
@@ -71,8 +75,17 @@ class Filling:
         return float(np.exp(np.log(self.spreads).mean())) if len(self.spreads) else 1.0
 
     def scales(self, of_numbers: Floats, of_levels: float = 1.0) -> Floats:
-        levels = sum(map(len, self.shares)) + self._spare
-        return np.concatenate([of_numbers, np.full(levels, of_levels)])
+        return np.append(of_numbers, np.full(self.place.width - len(of_numbers), of_levels))
+
+
+class Placed(SplitPath):
+    """A path among the rows as a node places them."""
+
+    def __init__(self, place: Node, path: SplitPath) -> None:
+        self.place, self.path = place, path
+
+    def predict_splits(self, rows: Rows, splits: Splits) -> list[Floats]:
+        return self.path.predict_splits(replace(rows, x=self.place.transform(rows.x)), splits)
 
 
 @dataclass(frozen=True)
@@ -84,13 +97,18 @@ class FormulaTerms(Terms):
     own_units: bool = False  # whether a penalty falls on plain columns as they are
 
     @cached_property
-    def _contrasts(self) -> list[Floats]:
-        pairs = zip(self.filling.one_hot, self.filling.shares, strict=True)
-        return [np.delete(table, shares.argmax(), axis=1) for table, shares in pairs]
+    def parts(self) -> list[Node]:
+        """The terms, as nodes."""
+        filling = self.filling
+        pairs = zip(filling.one_hot.tables, filling.shares, strict=True)
+        contrasts = filling.lookup(
+            [np.delete(table, shares.argmax(), axis=1) for table, shares in pairs]
+        )
+        return [filling.flags, contrasts, expanded(filling.filled, self.basis)]
 
     @cached_property
     def _lead(self) -> int:
-        return sum(self.filling.slots.incomplete) + sum(t.shape[1] for t in self._contrasts)
+        return sum(part.width for part in self.parts[:-1])
 
     @property
     def count(self) -> int:
@@ -110,7 +128,7 @@ class FormulaTerms(Terms):
         )
 
     def _leading(self, x: Floats) -> list[Floats]:
-        return [self.filling.flags(x), *self.filling.lookup(x, self._contrasts)]
+        return [part.evaluate(x) for part in self.parts[:-1]]
 
     def expand(self, x: Floats) -> Floats:
         terms = self.basis.expand(self.filling.numbers(x))

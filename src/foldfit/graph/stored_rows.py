@@ -10,7 +10,6 @@ import secrets
 import shutil
 import tempfile
 import zlib
-from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -19,7 +18,6 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from foldfit.auto.families.members import Rule, Space
 from foldfit.blocks.rows import Floats, Indices, Rows
 from foldfit.errors import InputError
 
@@ -199,101 +197,3 @@ class StoredRows:
         """No row of the partition is nearer to each query than this."""
         low, high = self.lows[partition].min(axis=0), self.highs[partition].max(axis=0)
         return np.asarray(np.linalg.norm((queries - np.clip(queries, low, high)) * scales, axis=1))
-
-
-@dataclass(frozen=True)
-class Stored:
-    """A `Local` whose rows are on disk."""
-
-    space: Space
-    rule: Rule
-    store: StoredRows
-    reach: float  # for a kernel: the r^2 past the nearest row's beyond which nothing counts
-
-    def _visits(self, queries: Floats, bounds: Floats) -> Iterator[tuple[int, Rows, Indices]]:
-        """Each partition with the queries that need it, while the caller tightens `bounds`.
-
-        A query visits its nearest partition first, after which few others are in reach.
-        """
-        store, scales, partitions = self.store, self.rule.scales, self.store.partitions()
-        nearest, home = np.full(len(queries), np.inf), np.zeros(len(queries), np.intp)
-        for number, partition in enumerate(partitions):
-            gaps = store.gaps(partition, queries, scales)
-            home[gaps < nearest], nearest = number, np.minimum(gaps, nearest)
-        for first in (True, False):
-            for number, partition in enumerate(partitions):
-                needed = home == number
-                if not first:
-                    needed = ~needed & (
-                        store.gaps(partition, queries, scales) <= bounds * (1 + 1e-9)
-                    )
-                if needed.any():
-                    yield number, store.read(partition), np.flatnonzero(needed)
-
-    def _by_kernel(self, queries: Floats) -> Floats:
-        from foldfit.local.smoother import Smoother
-
-        log_mass, average = np.full(len(queries), -np.inf), np.zeros(len(queries))
-        bounds, size = np.full(len(queries), np.inf), self.rule.size
-        for _, rows, at in self._visits(queries, bounds):
-            own_mass, own = Smoother(rows, size / self.rule.scales).log_mass_and_average(
-                queries[at]
-            )
-            share = 0.5 + 0.5 * np.tanh((own_mass - log_mass[at]) / 2)
-            average[at] += share * (own[:, 0] - average[at])
-            log_mass[at] = np.logaddexp(log_mass[at], own_mass)
-            bounds[at] = size * np.sqrt(np.maximum(self.reach - 2 * log_mass[at], 0))
-        return average
-
-    def _by_neighbours(self, queries: Floats) -> Floats:
-        """Gather every point that could be among some query's nearest, then predict from those."""
-        from foldfit.local.neighbours import Index, Neighbours
-        from foldfit.local.points import Points
-
-        k, bounds = int(self.rule.size), np.full(len(queries), np.inf)
-        kept: dict[int, tuple[Indices, Floats]] = {}
-        for number, rows, at in self._visits(queries, bounds):
-            points = Points.of(rows, always_merge=self.rule.method == "kriging")
-            wanted = np.zeros(len(points.x), bool)
-            if number in kept:
-                wanted[kept[number][0]] = True
-
-            def consume(lists: Neighbours, at: Indices = at, wanted: Any = wanted) -> None:
-                owners, listed = lists.entries()
-                query = at[lists.queries]
-                if len(wanted) >= k:
-                    bounds[query] = np.minimum(
-                        bounds[query], lists.distances[lists.bounds[:, 1] - 1]
-                    )
-                near = lists.distances[listed] <= bounds[query][owners] * (1 + 1e-9)
-                wanted[lists.points[listed[near]]] = True
-
-            Index(points.x, self.rule.scales).search(queries[at], k, consume)
-            counts = points.counts if len(points.counts) else np.ones(len(wanted))
-            facts = (points.x, points.means, points.all_masses, counts)
-            kept[number] = np.flatnonzero(wanted), np.column_stack([fact[wanted] for fact in facts])
-        found = np.vstack([records for _, records in kept.values()])
-        rows = Rows(found[:, :-3].copy(), found[:, -3:-2].copy(), found[:, -2].copy())
-        return self.rule.on(rows, found[:, -1].copy())(queries)
-
-    def predict(self, x: Floats) -> Floats:
-        queries = np.ascontiguousarray(self.space.place(x), np.float64)
-        if self.rule.method == "kernel":
-            return self._by_kernel(queries)
-        size = max(2 * self.store.partition_rows // int(self.rule.size), 1000)
-        out, order = np.empty(len(x)), self._nearby_first(queries)
-        for start in range(0, len(x), size):
-            batch = order[start : start + size]
-            out[batch] = self._by_neighbours(queries[batch])
-        return out
-
-    def _nearby_first(self, queries: Floats) -> Indices:
-        from foldfit.local.tree import spatial_order
-
-        frame = np.clip((queries - queries[0]) * self.rule.scales, -1e15, 1e15)
-        return spatial_order(frame.astype(np.float32)).astype(np.intp)
-
-
-def stores_of(fitted: Any) -> list[StoredRows]:
-    parts = (part for member in fitted.predictor.blend.members for part in member.parts)
-    return [part.store for part in parts if isinstance(part, Stored)]

@@ -2,12 +2,26 @@
 
 from dataclasses import dataclass
 
-from foldfit.auto.options import Options
 from foldfit.encoding.guesses import strays
 from foldfit.encoding.plan import Findings, Plan
 from foldfit.encoding.spelling import Spelling
 from foldfit.errors import InputError, listing
+from foldfit.tables.options import Reading
 from foldfit.tables.table import Header
+
+
+@dataclass(frozen=True)
+class Asked:
+    """The options that concern the table."""
+
+    target: str
+    reading: Reading
+    use: tuple[str, ...] = ()
+    drop: tuple[str, ...] = ()
+    categorical: tuple[str, ...] = ()
+    weights: str | None = None
+    group: str | None = None
+    time: str | None = None
 
 
 @dataclass(frozen=True)
@@ -23,7 +37,7 @@ class Roles:
     named: bool  # whether --use names the predictors, which are then never dropped
 
     @staticmethod
-    def of(header: Header, options: Options) -> "Roles":
+    def of(header: Header, options: Asked) -> "Roles":
         def one(option: str) -> str | None:
             name = getattr(options, option)
             return None if name is None else header.find(name, f"--{option}")
@@ -55,7 +69,7 @@ class Roles:
         return Roles(target, weights, group, time, wanted, predictors, bool(use))
 
 
-def first_plan(options: Options, header: Header) -> Plan:
+def first_plan(options: Asked, header: Header) -> Plan:
     return Plan(header, Roles.of(header, options).wanted, options.reading)
 
 

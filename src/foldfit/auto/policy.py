@@ -1,0 +1,80 @@
+"""Which candidates suit a table, and every threshold of the search, each with its reason.
+
+docs/benchmarks.md shows what the special cases among them are worth.
+"""
+
+from collections.abc import Callable
+
+from foldfit.encoding.dataset import Dataset
+from foldfit.families import FAMILIES, Family
+
+# The test
+NESTED_BELOW = 2000  # rows, of which a fifth would be too noisy a test
+FEWEST_TEST_GROUPS = 20  # likewise
+MOST_TEST_ROWS = 100_000  # more would not narrow the error's interval enough to matter
+MOST_STORED_TEST_ROWS = 10_000  # each of these reads training rows from disk
+OUTER_FOLDS, OUTER_FOLDS_OF_FEW = 5, 10  # a fold's loss of rows matters most when they are few
+FEW_ROWS, FEW_GROUPS = 200, 30
+
+# Cross-validation
+FOLDS, TEXTBOOK_FOLDS = 5, 10  # paths make the textbook methods' folds nearly free
+VALIDATION_ROWS = 6000  # enough to rank candidates whose errors go together
+TEXTBOOK_VALIDATION_ROWS = 18_000  # for neighbours and kernels; formulas test every row
+FEWEST_LATER_FOLDS = 3  # no one stretch of time is typical
+
+# The choice
+EXACT_TIE = 1e-9  # rounding
+NOISE_FLOOR = 1e-20  # of the targets' variance: smaller errors are all rounding
+OPAQUE_MARGIN = 0.25  # of the margin, for a model that is no easier to read than a blend
+LEAST_SHARE = 0.05  # in a blend: less costs a whole member's prediction time for nothing
+TREND_MARGIN = 0.05  # a trend that is carried into the future must clearly pay for its risk
+
+# The candidates
+MOST_POLYNOMIAL_COLUMNS, ROWS_FOR_A_COLUMN = 60, 6  # beyond these, ridge has all that it can bear
+MOST_FLEXIBLE_COLUMNS = 600  # whose additive fit takes the cube of its terms
+FEWEST_FLEXIBLE_ROWS = 12
+
+
+def tie_margin(rows: int) -> float:
+    """How much larger a simpler model's mean loss may be. By chance alone, a richer model gains a
+    few rows' worth of it, and less than half a percent is not worth giving up a formula."""
+    return 0.005 + min(9 / rows, 0.3)
+
+
+def polynomial_limits(rows: int, *, alone: bool) -> tuple[float, int]:
+    """The most terms and the highest degree. Flexible families follow a steep curve more safely."""
+    return (min(rows / 2, 400), 10) if alone else (min(rows / 3, 130), 5)
+
+
+def _is_wide(data: Dataset) -> bool:
+    return len(data.slots.numbers) > MOST_FLEXIBLE_COLUMNS
+
+
+def _bears_curves(data: Dataset) -> bool:
+    return not _is_wide(data) and len(data) >= FEWEST_FLEXIBLE_ROWS and data.y.var() > 0
+
+
+def _has_distance(data: Dataset) -> bool:
+    return _bears_curves(data) and bool(data.slots.numbers or data.slots.coded("dense"))
+
+
+def _bears_polynomials(data: Dataset) -> bool:
+    return (
+        0 < len(data.slots.numbers) <= min(len(data) / ROWS_FOR_A_COLUMN, MOST_POLYNOMIAL_COLUMNS)
+    )
+
+
+# A family that is not listed suits every table.
+_SUITS: dict[str, Callable[[Dataset], bool]] = {
+    "polynomial": _bears_polynomials,
+    "knn": _is_wide,
+    "additive": _bears_curves,
+    "gaussian-process": _has_distance,
+    "kriging": _has_distance,
+    **dict.fromkeys(["spline", "radial", "kernel"], lambda _: False),  # the last three do better
+}
+
+
+def candidates(data: Dataset) -> list[Family]:
+    """Of the automatic search."""
+    return [own for name, own in FAMILIES.items() if name not in _SUITS or _SUITS[name](data)]

@@ -1,0 +1,113 @@
+"""A streamed table as the blocks that a family is fitted from."""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+
+from foldfit.auto.streaming.passes import Request, Stream, Target
+from foldfit.bases import Terms
+from foldfit.blocks.paths import SplitPath
+from foldfit.blocks.rows import Floats, Indices, Rows
+from foldfit.families.blocks import Blocks, Reduction, Sums
+from foldfit.families.links import Link
+from foldfit.graph.neighbours import Rule, StoredNeighbours
+from foldfit.graph.nodes import Node
+from foldfit.graph.stored_rows import Cells, Folder, StoredRows
+from foldfit.linear.direct import decompose_summary, solve
+from foldfit.linear.fit import LinearFit
+from foldfit.linear.paths import LinearPath
+from foldfit.linear.spectrum import Equations
+from foldfit.linear.summary import Summary, all_but_each, merge_all, summarise
+
+
+class _Files(list[StoredRows]):
+    def merge(self, later: "_Files") -> "_Files":
+        self += later
+        return self
+
+
+@dataclass(frozen=True)
+class _Writing:
+    """A reduction that leaves its rows on disk."""
+
+    place: Node
+    cells: Cells
+    folder: Path
+
+    def __call__(self, rows: Rows, index: Indices | None) -> _Files:
+        rows = rows if index is None else rows.take(index)
+        return _Files(
+            [
+                StoredRows.write(
+                    replace(rows, x=self.place.transform(rows.x)), self.cells, self.folder
+                )
+            ]
+        )
+
+
+@dataclass(frozen=True)
+class Streamed(Blocks):
+    stream: Stream
+    over: str  # "all" rows, or the "training" ones
+    rows: int
+    spare: int  # bytes
+    scratch: Path | None  # where rows wait until the model is saved
+    target: Target = Target()
+
+    @property
+    def count(self) -> int:
+        return self.rows
+
+    def under(self, link: Link) -> Self:
+        return replace(super().under(link), target=Target(link))
+
+    def less(self, node: Node | None) -> Self:
+        offsets = self.target.offsets + (node,) * (node is not None)
+        return replace(super().less(node), target=self.target._replace(offsets=offsets))
+
+    def reduce(self, reduction: Reduction) -> Any:
+        return self.stream.ask(Request(reduction, self.target, self.over))[0]
+
+    def _needs_factor(self, terms: Terms, alpha: float) -> bool:
+        """Judged on the sample, which spares a pass."""
+        equations = Equations(summarise(self.sample.sample, terms), terms, intercept=True)
+        return equations.spectrum(np.array([alpha]), limit=1e5) is None
+
+    def least_squares(self, terms: Terms, alpha: float) -> LinearFit:
+        summary = self.reduce(Sums(terms, self._needs_factor(terms, alpha)))
+        factor = lambda: self.reduce(Sums(terms, factored=True))  # noqa: E731
+        return solve(
+            *decompose_summary(summary, factor, terms, np.array([alpha]), intercept=True), alpha
+        )
+
+    def neighbours(self, place: Node, rule: Rule) -> Node:
+        partition_rows = int(np.clip(self.spare // (96 * (place.width + 2)), 10_000, 2**21))
+        count = min(-(-3 * self.rows // (2 * partition_rows)), 2**14)
+        cells, folder = (
+            Cells.learn(place.transform(self.sample.rows.x[:50_000]), rule.scales, count),
+            Folder(),
+        )
+        files = self.reduce(_Writing(place, cells, folder.make_temporary(self.scratch)))
+        # Beyond this, all rows together weigh under 1e-13 of those that were summed.
+        reach = float(2 * np.log(1e13 * self.rows * self.sample.rows.all_weights.max()))
+        return StoredNeighbours(
+            [place], rule, StoredRows.join(files, partition_rows, folder), reach
+        )
+
+    def errors(self, path: SplitPath) -> Floats | None:
+        """A path's mean squared errors over every training row, if summaries can give them."""
+        if not isinstance(path, LinearPath):
+            return None
+
+        def pairs(factored: bool) -> list[tuple[Summary, Summary]]:
+            request = Request(Sums(path.nested[-1], factored), self.target, "folds")
+            folds = list(filter(None, self.stream.ask(request)[:-1]))
+            if self.sample.layout.times is None:
+                return list(zip(all_but_each(folds), folds, strict=True))
+            return [(merge_all(folds[:number]), folds[number]) for number in range(1, len(folds))]
+
+        return path.errors_of_summaries(
+            pairs, factored=self._needs_factor(path.nested[-1], path.alphas[0])
+        )[:, 0]

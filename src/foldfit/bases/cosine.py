@@ -1,0 +1,115 @@
+"""Smooth additive terms: two straight lines and a cosine series for each column."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from foldfit.bases.basis import Terms
+from foldfit.blocks.kernels import kernel
+from foldfit.blocks.rows import Floats, Indices, Matrix
+
+
+@kernel
+def _cosines(x: Floats, knots: Floats, angles: Floats, places: Indices, out: Floats) -> None:
+    """`x` and `out` are transposed. A column's `places` among the terms end with -1."""
+    for column in range(len(x)):
+        first = places[column, 0]
+        for row in range(x.shape[1] if first >= 0 else 0):
+            value, at, step = x[column, row], 0, knots.shape[1] // 2
+            while step:  # the knots are padded with infinity to a power of two
+                at += step * (knots[column, at + step] <= value)
+                step //= 2
+            share = max(value - knots[column, at], 0.0) / (
+                knots[column, at + 1] - knots[column, at]
+            )
+            rise = angles[column, at + 1] - angles[column, at]
+            out[first, row] = math.cos(angles[column, at] + share * rise)
+        for frequency in range(1, places.shape[1]):
+            term, last = places[column, frequency], places[column, frequency - 1]
+            if term < 0:
+                break
+            if frequency == 1:
+                for row in range(x.shape[1]):
+                    out[term, row] = 2 * out[first, row] * out[first, row] - 1
+                continue
+            before = places[column, frequency - 2]
+            for row in range(x.shape[1]):
+                out[term, row] = 2 * out[first, row] * out[last, row] - out[before, row]
+
+
+@dataclass(frozen=True)
+class CosineTerms(Terms):
+    """Each column warped by an asinh, each standardised, then cos(j angle) by rising j.
+
+    A column's angle runs piecewise linearly over its knots. Past its range each term follows its
+    overall slope for a margin, and so does any sum of them. The terms' own ends would not do:
+    their large coefficients cancel only within the range.
+    """
+
+    origins: Floats  # of the warp
+    units: Floats
+    centres: Floats  # of the warped columns
+    spreads: Floats
+    reach: float  # of those, in standard deviations
+    means: Floats  # of the plain columns
+    deviations: Floats
+    lows: Floats
+    highs: Floats
+    margins: Floats
+    knots: list[Floats]
+    angles: list[Floats]  # at the knots, from 0 to pi
+    cosines: Indices  # how many each column has
+    slopes: Floats  # of each term, against its own column
+
+    @cached_property
+    def waves(self) -> tuple[Indices, Indices]:
+        """Each cosine's frequency, less one, and its column."""
+        frequencies, columns = np.nonzero(
+            np.arange(self.cosines.max(initial=0))[:, None] < self.cosines
+        )
+        return frequencies, columns
+
+    @cached_property
+    def owners(self) -> Indices:
+        """Each term's column."""
+        return np.concatenate([*[np.arange(len(self.origins))] * 2, self.waves[1]])
+
+    @property
+    def count(self) -> int:
+        return len(self.owners)
+
+    @cached_property
+    def _packed(self) -> tuple[Floats, Floats, Indices]:
+        columns = len(self.origins)
+        width = 1 << max(map(len, self.knots), default=1).bit_length()
+        knots, angles = np.full((columns, width), np.inf), np.zeros((columns, width))
+        for column, (own, at) in enumerate(zip(self.knots, self.angles, strict=True)):
+            knots[column, : len(own)], angles[column, : len(own)] = own, at
+        places = np.full((columns, self.cosines.max(initial=1)), -1, np.intp)
+        places[self.waves[::-1]] = np.arange(2 * columns, self.count)
+        return knots, angles, places
+
+    def warped(self, x: Floats) -> Floats:
+        warped = (np.arcsinh((x - self.origins) / self.units) - self.centres) / self.spreads
+        return np.asarray(np.minimum(np.maximum(warped, -self.reach), self.reach))
+
+    def expand(self, x: Matrix, out: Floats | None = None) -> Floats:
+        """`out` has a row for each term, and may have more."""
+        columns, inside = x.shape[1], np.minimum(np.maximum(x, self.lows), self.highs)
+        out = np.empty((self.count, len(x))) if out is None else out
+        out[:columns] = self.warped(inside).T
+        out[columns : 2 * columns] = ((inside - self.means) / self.deviations).T
+        _cosines(np.ascontiguousarray(inside.T), *self._packed, out)
+        if (outside := x != inside).any():
+            beyond = np.flatnonzero(outside.any(axis=1))
+            excess = (
+                np.clip(x[beyond] - inside[beyond], -self.margins, self.margins) / self.deviations
+            )
+            out[: self.count, beyond] += self.slopes[:, None] * excess.T[self.owners]
+        return out.T
+
+    def names(self, columns: Sequence[str]) -> list[str]:
+        return [columns[owner] for owner in self.owners]

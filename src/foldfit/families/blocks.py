@@ -1,0 +1,97 @@
+"""The rows that a family is fitted from. It sees a sample, and summaries of all of them."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+from foldfit.bases import Terms
+from foldfit.blocks.rows import Indices, Rows
+from foldfit.encoding.dataset import Dataset
+from foldfit.families.links import Link
+from foldfit.graph.neighbours import Neighbours, Rule
+from foldfit.graph.nodes import Node
+from foldfit.linear.direct import fit_direct
+from foldfit.linear.fit import LinearFit
+from foldfit.linear.summary import Summary, summarise
+
+# From a block's rows, and which of them count, to a summary that can `merge` with another's.
+Reduction = Callable[[Rows, Indices | None], Any]
+
+
+@dataclass(frozen=True)
+class Sums:
+    """The reduction of least squares."""
+
+    terms: Terms
+    factored: bool = False
+
+    def __call__(self, rows: Rows, index: Indices | None) -> Summary:
+        return summarise(rows, self.terms, index, factored=self.factored)
+
+
+@dataclass(frozen=True)
+class Blocks(ABC):
+    sample: Dataset  # from which knots, centres and scales are learned
+
+    @property
+    def count(self) -> int:
+        """Of all the rows."""
+        return len(self.sample)
+
+    def narrowing(self, columns: int) -> float:
+        """The sample's best bandwidth over that of all rows: it falls as rows^(-1 / (4 + columns))."""
+        return float((self.count / len(self.sample)) ** (1 / (4 + columns)))
+
+    def ignoring(self, numbers: list[int]) -> Self:
+        return replace(self, sample=self.sample.ignoring(numbers))
+
+    def under(self, link: Link) -> Self:
+        """With the target transformed."""
+        return replace(self, sample=self.sample.with_targets(link.forward(self.sample.y)))
+
+    def less(self, node: Node | None) -> Self:
+        """With what this prediction leaves of the target."""
+        if node is None:
+            return self
+        return replace(
+            self, sample=self.sample.with_targets(self.sample.y - node.predict(self.sample.rows.x))
+        )
+
+    def distinct(self) -> Self:
+        """Without copied rows, as far as they can be told."""
+        return self
+
+    @abstractmethod
+    def reduce(self, reduction: Reduction) -> Any:
+        """The merged summary of every block."""
+
+    @abstractmethod
+    def least_squares(self, terms: Terms, alpha: float) -> LinearFit:
+        """With every digit that the rows can give."""
+
+    @abstractmethod
+    def neighbours(self, place: Node, rule: Rule) -> Node:
+        """A node that keeps the rows, where `place` puts them."""
+
+
+@dataclass(frozen=True)
+class InMemory(Blocks):
+    """One block, which is its own sample."""
+
+    def distinct(self) -> Self:
+        return replace(self, sample=self.sample.without_copies)
+
+    def reduce(self, reduction: Reduction) -> Any:
+        return reduction(self.sample.rows, None)
+
+    def least_squares(self, terms: Terms, alpha: float) -> LinearFit:
+        return fit_direct(self.sample.rows, terms, alpha, intercept=True)
+
+    def neighbours(self, place: Node, rule: Rule) -> Node:
+        rows = self.sample.rows
+        points = place.transform(rows.x)
+        rounded = points.astype("float32")  # which halves a saved model, where it loses nothing
+        return Neighbours(
+            [place], rule, rounded if (rounded == points).all() else points, rows.y, rows.weights
+        )

@@ -1,0 +1,104 @@
+"""What a method provides: its settings, their path, its fit from blocks, and a sentence."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, TypeVar
+
+import numpy as np
+
+from foldfit.blocks.paths import SplitPath
+from foldfit.blocks.rows import Floats, Rows, Splits
+from foldfit.blocks.threads import parallel_map
+from foldfit.encoding.dataset import Dataset
+from foldfit.encoding.schema import Schema
+from foldfit.families.blocks import Blocks, InMemory
+from foldfit.families.links import Link
+from foldfit.graph.nodes import Node
+from foldfit.selection.validation import CrossValidation
+
+Settings = dict[str, Any]
+Check = Callable[[str, Any], Any]  # from an option's flag and its value to the checked value
+Shared = TypeVar("Shared")
+
+
+@dataclass(frozen=True, eq=False)
+class Search:
+    """The rows on which settings are compared, and what the policy allows there."""
+
+    data: Dataset
+    validation: CrossValidation
+    fixed: Settings  # by the user
+    most_terms: float  # of a polynomial
+    highest_degree: int
+    _shared: dict[Any, Any] = field(default_factory=dict)
+
+    def shared(self, make: Callable[["Search"], Shared]) -> Shared:
+        """Work that several families need, done once."""
+        if make not in self._shared:
+            self._shared[make] = make(self)
+        return self._shared[make]  # type: ignore[no-any-return]
+
+
+@dataclass(frozen=True)
+class Member:
+    """A fitted family."""
+
+    node: Node
+    adjusted: Settings = field(default_factory=dict)  # settings that changed with the rows
+    effects: list[int] = field(default_factory=list)  # the slots whose levels have effects
+    # For a formula that people can read: its `coefficients` and `standard_errors`, by term.
+    formula: Callable[[Schema], dict[str, dict[str, float]]] | None = None
+
+
+class PerSplit(SplitPath):
+    """A path from `predict(training rows, x)`, which gives settings x rows."""
+
+    def __init__(self, data: Dataset, predict: Callable[[Dataset, Floats], Floats]) -> None:
+        self.data, self.predict = data, predict
+
+    def predict_splits(self, rows: Rows, splits: Splits) -> list[Floats]:
+        def predict_split(number: int) -> Floats:
+            split = splits[number]
+            train = self.data.take(split.train).with_targets(rows.y[split.train])
+            return self.predict(train, rows.x[split.test])[:, :, None]
+
+        return parallel_map(predict_split, range(len(splits)))
+
+
+class Family(ABC):
+    """It knows no other family, and not where its rows come from."""
+
+    name: ClassVar[str]
+    sentence: ClassVar[str]  # how it works, to be filled in with its settings
+    settings: ClassVar[Mapping[str, Check]] = {}  # that options can fix
+    shape: ClassVar[str] = ""  # the setting that makes it richer; any other only shrinks it
+    preferred: ClassVar[Settings] = {}  # the shrinkage that wins a near tie
+    textbook: ClassVar[bool] = False  # whether it learns nothing but what its settings say
+    readable: ClassVar[bool] = False  # whether its coefficients mean something to a reader
+    fits_identifiers: ClassVar[bool] = False  # or else gets the target less their effects
+
+    def grid(self, search: Search) -> list[Settings]:
+        """The settings to try, given those that are fixed."""
+        return [{}]
+
+    def link(self, search: Search) -> Link:
+        """The transform of the target that it is fitted to."""
+        return Link()
+
+    def paths(self, search: Search, grid: list[Settings]) -> list[SplitPath]:
+        """Which between them answer the grid, in order. These refit; a family can do better."""
+
+        def predict(train: Dataset, x: Floats) -> Floats:
+            return np.array(
+                [self.fit(search, own, InMemory(train)).node.predict(x) for own in grid]
+            )
+
+        return [PerSplit(search.data, predict)]
+
+    def plausible(self, search: Search, paths: list[SplitPath], errors: Floats) -> Floats:
+        """The errors, with infinity for any setting that is unsound although it tests well."""
+        return errors
+
+    @abstractmethod
+    def fit(self, search: Search, settings: Settings, blocks: Blocks) -> Member: ...

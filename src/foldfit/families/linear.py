@@ -1,0 +1,32 @@
+"""Ridge regression on the columns (Hoerl and Kennard, 1970)."""
+
+from foldfit.bases import PlainTerms, Terms
+from foldfit.blocks.rows import Floats
+from foldfit.errors import InputError
+from foldfit.families.family import Search, Settings
+from foldfit.families.formula import Formula, check_penalty
+
+
+class Linear(Formula):
+    """`alpha` falls on the columns in their own units, and `penalty` on standardised ones.
+
+    The search is over `penalty`, so that a change of units changes no prediction.
+    """
+
+    name = "linear"
+    sentence = "a weighted sum of the columns"
+    settings = {"alpha": check_penalty, "penalty": check_penalty}
+    readable = True
+
+    def shapes(self, search: Search) -> list[Settings]:
+        return [{}]
+
+    def basis(self, numbers: Floats, spreads: Floats, shape: Settings) -> Terms:
+        return PlainTerms(len(spreads))
+
+    def grid(self, search: Search) -> list[Settings]:
+        fixed = [{name: search.fixed[name]} for name in self.settings if name in search.fixed]
+        if len(fixed) > 1:
+            raise InputError("Give --alpha or --penalty, not both.")
+        penalties = [] if fixed else self.penalties(search, {}, faint=True)
+        return fixed or [{"penalty": own} if own else {"alpha": 0.0} for own in penalties]
