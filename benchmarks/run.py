@@ -19,6 +19,7 @@ SECTIONS = [
     "shapes",
     "processes",
     "accuracy",
+    "prediction",
     "honesty",
     "large_tables",
 ]

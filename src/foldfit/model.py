@@ -5,6 +5,7 @@ import os
 import shlex
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +20,7 @@ from foldfit.blocks.atomic import check_writable, replacing
 from foldfit.blocks.rows import Floats, Mask
 from foldfit.blocks.threads import limit_threads, one_blas_thread
 from foldfit.blocks.workers import Budget, workers_at
+from foldfit.encoding.records import Records
 from foldfit.errors import InputError, warn
 from foldfit.graph import file as model_file
 from foldfit.graph.fitted import Fitted
@@ -77,13 +79,22 @@ class Model:
         frame = pl.concat([*self.batches(data, **options)])  # or warnings would blame Polars
         return [frame[name].to_numpy(writable=True) for name in names]
 
+    @cached_property
+    def _records(self) -> Records:
+        return Records(self._fitted.schema)
+
     def predict(self, data: Any, **reading_options: Any) -> Floats:
+        """A value for each row. `data` may also be one row as a dict, or a list of such dicts."""
+        if not reading_options and (x := self._records.matrix(data)) is not None:
+            return self._fitted.prediction.predict(x)
         return np.asarray(self._columns(data, ["prediction"], **reading_options)[0])
 
     def predict_interval(
         self, data: Any, level: float = 0.9, **reading_options: Any
     ) -> tuple[Floats, Floats]:
         """(lower, upper), between which about `level` of new targets fall."""
+        if not reading_options and (x := self._records.matrix(data)) is not None:
+            return self._fitted.interval(x, self._fitted.prediction.predict(x), level)
         lower, upper = self._columns(data, ["lower", "upper"], level=level, **reading_options)
         return lower, upper
 
@@ -135,12 +146,10 @@ def _command(verb: str, data: Any, target: Any, options: dict[str, Any]) -> str:
     words = ["foldfit", verb, shown(data), "--target", str(target)]
     for name, value in options.items():
         flag = "--" + name.replace("_", "-")
-        if (
-            value is None
-            or value is False
-            or name in ("threads", "scheduler")
-            or (name == "seed" and not value)
-        ):
+        if value is None or name in ("threads", "scheduler") or (name == "seed" and not value):
+            continue
+        if value is False:
+            words += ["--no-interactions"] * (name == "interactions")
             continue
         values = (
             [value] if isinstance(value, str) or not isinstance(value, Sequence) else list(value)

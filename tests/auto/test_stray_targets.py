@@ -5,9 +5,9 @@ from functools import cache
 import numpy as np
 import polars as pl
 import pytest
+from foldfit.auto.families.members import Link
 
 import foldfit
-from foldfit.auto.families.members import Link
 
 pytestmark = pytest.mark.filterwarnings("ignore::foldfit.FoldfitWarning")
 

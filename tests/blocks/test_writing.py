@@ -15,8 +15,8 @@ import pytest
 
 import foldfit
 from foldfit import InputError
-from foldfit.graph.stored_rows import StoredRows
 from foldfit.blocks.atomic import replacing
+from foldfit.graph.stored_rows import StoredRows
 
 pytestmark = pytest.mark.filterwarnings("ignore::foldfit.FoldfitWarning")
 on_linux = pytest.mark.skipif(sys.platform != "linux", reason="uses Linux's special files")

@@ -11,9 +11,9 @@ from pathlib import Path
 
 import numpy as np
 import polars as pl
+from foldfit.auto.model_file import FORMAT_VERSION
 
 import foldfit
-from foldfit.auto.model_file import FORMAT_VERSION
 
 warnings.simplefilter("ignore")
 random = np.random.default_rng(0)

@@ -58,18 +58,15 @@ class Contest:
         """The winners on each version of the rows."""
         winners = [entry for entry in self.entries if entry.family.name in self.shares]
         held = [blocks.ignoring(self.search.data.slots.ignored) for blocks in versions]
-        fitted = iter(
-            together([partial(entry.fit, blocks) for blocks in held for entry in winners])
-        )
+        jobs: list[Job] = [partial(entry.fit, blocks) for blocks in held for entry in winners]
+        fitted = iter(together(jobs))
         built = []
         for blocks in versions:
             members = {entry.family.name: next(fitted) for entry in winners}
             low, high = float(blocks.sample.y.min()), float(blocks.sample.y.max())
-            # One far row would let a polynomial outshout the rest.
+            tamed = {name for name in members if FAMILIES[name].diverges and len(members) > 1}
             nodes = [
-                Clip([own.node], low, high)
-                if name == "polynomial" and len(members) > 1
-                else own.node
+                Clip([own.node], low, high) if name in tamed else own.node
                 for name, own in members.items()
             ]
             total = Sum(nodes, [self.shares[name] for name in members])
@@ -84,13 +81,7 @@ class Contest:
             for e in self.entries
         ]
         if self.blend:
-            lines.append(
-                (
-                    BLEND,
-                    {name: round(share, 3) for name, share in self.blend[0].items()},
-                    self.blend[1],
-                )
-            )
+            lines.append((BLEND, *self.blend))
         in_units = self.search.validation.loss.in_units
         ranked = sorted(lines, key=lambda line: line[2])
         return [
@@ -166,11 +157,9 @@ def run_contest(
 ) -> Contest:
     """`every_row` can cross-validate on more rows than `data`, which is then their sample."""
     named = [name for name in options.models if name != BLEND]
-    families = (
-        [FAMILIES[name] for name in dict.fromkeys(["mean", *named])]
-        if named
-        else policy.candidates(data)
-    )
+    families = policy.candidates(data)
+    if named:
+        families = [FAMILIES[name] for name in dict.fromkeys(["mean", *named])]
     blends = not named or BLEND in options.models
     textbook = not blends and all(own.textbook for own in families)
     search = (
@@ -189,12 +178,8 @@ def run_contest(
         blend = stacked
         # A formula is worth a near tie. Among the rest none is much easier to read than another.
         margins *= [1 if entry.family.readable else policy.OPAQUE_MARGIN for entry in rivals]
-        outcomes, errors, margins = (
-            [*outcomes, blend[0]],
-            np.append(errors, blend[1]),
-            np.append(margins, 0),
-        )
+        outcomes.append(blend[0])
+        errors, margins = np.append(errors, blend[1]), np.append(margins, 0)
     best = choose([{}] * len(outcomes), errors, margins, search.validation.variance)
-    return Contest(
-        entries, outcomes[-1 if blend and BLEND in options.models else best], blend, textbook
-    )
+    shares = blend[0] if blend and BLEND in options.models else outcomes[best]
+    return Contest(entries, shares, blend, textbook)

@@ -89,7 +89,9 @@ def describe(
     settings, lines = {line["model"]: line["settings"] for line in leaderboard}, []
     for name in sorted(shares, key=lambda name: -shares[name]):
         text = FAMILIES[name].sentence.format(**settings[name])
-        if transform := {"sqrt": "square root", "log": "log"}.get(settings[name].get("transform")):
+        if transform := {"sqrt": "square root", "log": "log"}.get(
+            settings[name].get("target_transform")
+        ):
             text += f", fitted to the target's {transform}"
         if effects := [schema.owners[slot].name for slot in members[name].effects]:
             text += f", plus an effect for each value of {', '.join(effects)}"

@@ -47,9 +47,7 @@ def split_reading(
 @dataclass(frozen=True)
 class Options(Asked):
     models: tuple[str, ...] = ()  # none asks for the automatic search
-    settings: dict[str, Any] = field(
-        default_factory=dict
-    )  # of the families, which are not searched
+    settings: dict[str, Any] = field(default_factory=dict)  # of families: these are not searched
     folds: int | None = None
     test: Any = None
     seed: int = 0
@@ -81,9 +79,9 @@ class Options(Asked):
         if not isinstance(target, str | int):
             raise InputError("target must be the name of a column.")
         values["models"] = models = _models(values.get("models", ()), settings)
-        for each in map(FAMILIES.get, models or FAMILIES):
-            for name in settings.keys() & each.settings if each else ():
-                settings[name] = each.settings[name](f"--{name}", settings[name])  # type: ignore[union-attr]
+        for each in (FAMILIES[name] for name in models or FAMILIES if name != BLEND):
+            for name in settings.keys() & each.settings:
+                settings[name] = each.settings[name](f"--{name}", settings[name])
         values["settings"] = settings
         return Options(str(target), replace(reading, names=frozenset([str(target)])), **values)
 

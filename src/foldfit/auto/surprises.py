@@ -60,7 +60,7 @@ class Surprises:
                     f"Column {column.name!r} is blank in {blank:,} rows, but never was in "
                     "training. A typical value stands in."
                 )
-            elif blank == self.rows and column.blank_share**self.rows < 1e-3:
+            elif blank == self.rows and column.is_odd_if_blank(self.rows):
                 warnings.append(
                     f"Column {column.name!r} is blank in every row, as few were in training."
                 )

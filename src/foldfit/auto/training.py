@@ -61,10 +61,8 @@ def _nested(prepared: Prepared, options: Options) -> tuple[Tested, Contest, Buil
         contest = run_contest(train, options)
         (built,) = contest.build(prepared.schema.ranging_over(train.rows.x), [InMemory(train)])
         advance(1)
-        return built.node.predict(data.rows.x[split.test]), (
-            contest,
-            built,
-        ) if split is everything else None
+        kept = (contest, built) if split is everything else None
+        return built.node.predict(data.rows.x[split.test]), kept
 
     with progress.task("Choosing and testing", len(jobs)) as advance:
         predictions, (final, *_) = zip(*parallel_map(run, jobs), strict=True)

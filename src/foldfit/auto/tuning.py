@@ -15,7 +15,7 @@ from foldfit.families import Family, Member
 from foldfit.families.blocks import Blocks
 from foldfit.families.effects import LessEffects, PilotEffects, level_effects
 from foldfit.families.family import Search, Settings
-from foldfit.families.links import Link
+from foldfit.families.transforms import Transform
 from foldfit.graph.building import added
 from foldfit.selection.choice import simplest_within
 from foldfit.selection.splits import FOLD_SHUFFLE
@@ -58,21 +58,21 @@ class Entry:
     family: Family
     search: Search
     settings: Settings
-    link: Link
+    transform: Transform
     error: float  # its cross-validated mean loss
     predictions: Floats | None = None  # of the validation rows, for a blend
     curve: dict[str, Any] = field(default_factory=dict)
 
     def fit(self, blocks: Blocks) -> Member:
-        link, family = self.link.covering(blocks.sample.y), self.family
-        blocks = blocks.under(link)
+        transform, family = self.transform.covering(blocks.sample.y), self.family
+        blocks = blocks.under(transform)
         if family.fits_identifiers or not blocks.sample.slots.coded("identifier"):
             member = family.fit(self.search, self.settings, blocks)
         else:
             effects = level_effects(blocks)
             member = family.fit(self.search, self.settings, blocks.less(effects.node))
             member = replace(member, node=added(effects.node, member.node), effects=effects.slots)
-        return replace(member, node=link.undoing(member.node))
+        return replace(member, node=transform.undoing(member.node))
 
 
 def _best(
@@ -90,21 +90,14 @@ def _best(
         finalists.append(ranked[choose([{}] * len(own), errors[ranked], margins, variance)])
     margin = margin if family.preferred else policy.EXACT_TIE
     best = finalists[choose([grid[n] for n in finalists], errors[finalists], margin, variance)]
-    shown = [
-        n for n in (finalists if len(finalists) > 1 else range(len(grid))) if np.isfinite(errors[n])
-    ]
-    if not (
-        varied := [
-            name for name, value in grid[shown[-1]].items() if grid[shown[0]].get(name) != value
-        ]
-    ):
+    along = finalists if len(finalists) > 1 else range(len(grid))
+    shown = [number for number in along if np.isfinite(errors[number])]
+    first, last = grid[shown[0]], grid[shown[-1]]
+    if not (varied := [name for name in last if first.get(name) != last[name]]):
         return best, {}
     parameter = family.shape if family.shape in varied else varied[0]
-    return best, {
-        "parameter": parameter,
-        "values": [grid[n].get(parameter, 0) for n in shown],
-        "rmse": errors[shown],
-    }
+    values = [grid[number].get(parameter, 0) for number in shown]
+    return best, {"parameter": parameter, "values": values, "rmse": errors[shown]}
 
 
 def tune(
@@ -115,13 +108,15 @@ def tune(
     blends: bool,
     every_row: EveryRow | None = None,
 ) -> Entry:
-    validation, grid, link = search.validation, family.grid(search), family.link(search)
-    paths, links, predictions = paths_of(family, search, grid), [link] * len(grid), None
-    if blends or link.name != "none":
-        y = link.forward(search.data.rows.y)
+    validation, grid, transform = search.validation, family.grid(search), family.transform(search)
+    paths, transforms, predictions = paths_of(family, search, grid), [transform] * len(grid), None
+    if blends or transform.name != "none":
+        y = transform.forward(search.data.rows.y)
         found = np.concatenate([validation.predictions(path, y) for path in paths])
-        links = [link.aimed(values, validation.y, validation.weights) for values in found]
-        predictions = np.array([own.back(values) for own, values in zip(links, found, strict=True)])
+        transforms = [transform.aimed(values, validation.y, validation.weights) for values in found]
+        predictions = np.array(
+            [own.back(values) for own, values in zip(transforms, found, strict=True)]
+        )
         by_path = [validation.error(predictions)]
     else:
         by_path = [validation.errors(path) for path in paths]
@@ -142,4 +137,4 @@ def tune(
     if curve:
         curve["rmse"] = validation.loss.in_units(curve["rmse"])
     chosen = None if predictions is None else predictions[best]
-    return Entry(family, search, grid[best], links[best], float(errors[best]), chosen, curve)
+    return Entry(family, search, grid[best], transforms[best], float(errors[best]), chosen, curve)

@@ -105,7 +105,8 @@ def fit(
         _option(
             "--models",
             "A,B",
-            "Only these plain methods: linear, polynomial, spline, radial, knn, kernel.",
+            "Only these: linear, polynomial, spline, radial, knn, kernel, additive, "
+            "gaussian-process, kriging, mean. Add blend to combine them.",
         ),
     ] = None,
     degree: Annotated[
@@ -116,6 +117,25 @@ def fit(
         float | None, _option("--bandwidth", "H", "The kernel's width, in the columns' units.")
     ] = None,
     alpha: Annotated[float | None, _option("--alpha", "A", "The ridge penalty.")] = None,
+    penalty: Annotated[
+        float | None, _option("--penalty", "A", "The same for linear, on standardised columns.")
+    ] = None,
+    interactions: Annotated[
+        bool | None,
+        _option("--interactions/--no-interactions", None, "Whether a polynomial has products."),
+    ] = None,
+    knots: Annotated[int | None, _option("--knots", "N", "A spline's, for each column.")] = None,
+    width: Annotated[
+        float | None, _option("--width", "W", "Of a kernel or a bump, in standard deviations.")
+    ] = None,
+    smoothing: Annotated[
+        float | None,
+        _option("--smoothing", "S", "A multiple of what additive or gaussian-process would use."),
+    ] = None,
+    target_transform: Annotated[
+        str | None,
+        _option("--target-transform", "NAME", "For the flexible methods: none, sqrt or log."),
+    ] = None,
     folds: Folds = None,
     test: Test = None,
     seed: Seed = 0,

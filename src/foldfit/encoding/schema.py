@@ -1,8 +1,8 @@
 """The columns that a model reads, and how they become one matrix of numbers and codes."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -60,6 +60,19 @@ class Column:
         """Each cell's place among the levels, or -1. It may match a level by its key alone."""
         return by_level(cells, self._places)
 
+    @property
+    def usual_range(self) -> tuple[float, float]:
+        """That of training, widened by a tenth."""
+        return self.low - (self.high - self.low) / 10, self.high + (self.high - self.low) / 10
+
+    def is_odd_if_blank(self, rows: int) -> bool:
+        """Whether training makes it unlikely that so many rows all lack it."""
+        return self.blank_share**rows < 1e-3
+
+    def recurring_codes(self, values: Floats) -> Floats:
+        places = self.recurring[:-1].searchsorted(values)
+        return np.where(self.recurring[places] == values, places, -1.0)
+
     def doubtful_matches(self, cells: pl.Series) -> list[tuple[str, str]]:
         """Cells with the levels that they were matched to, if those might have been others."""
         others = cells.filter(~cells.is_in(self.levels)).unique(maintain_order=True).head(100)
@@ -78,6 +91,25 @@ def as_numbers(cells: pl.Series) -> Floats:
 def as_dates(days: Floats) -> Any:
     """The dates that `as_numbers` turned into these days."""
     return (np.asarray(days) * _DAY).astype("datetime64[us]")
+
+
+def _weekday(days: Floats) -> Floats:
+    return np.fmax((np.floor(days) + 3) % 7, -1)  # 1970 began on a Thursday
+
+
+def _season(wave: Callable[[Floats], Floats], days: Floats) -> Floats:
+    return wave(days * (2 * np.pi / 365.2425))
+
+
+def _hour(days: Floats) -> Floats:
+    return np.round(days % 1 * 24, 6)
+
+
+_DATE_PARTS: dict[str, Callable[[Floats], Floats]] = {
+    "season sin": partial(_season, np.sin),
+    "season cos": partial(_season, np.cos),
+    "hour": _hour,
+}
 
 
 @dataclass(frozen=True)
@@ -186,28 +218,27 @@ class Schema:
     def matrix(self, typed: pl.DataFrame) -> Floats:
         """From a frame of typed columns under their training names."""
         values = {
-            column.name: as_numbers(typed[column.name])
+            column.name: (column.codes if column.kind == "category" else as_numbers)(
+                typed[column.name]
+            )
             for column in self.columns
-            if column.kind != "category"
         }
-        slots = []
-        for column, part in self._number_slots():
-            value = values[column.name]
-            if part.startswith("season"):
-                value = (np.sin if part.endswith("sin") else np.cos)(value * (2 * np.pi / 365.2425))
-            slots.append(np.round(value % 1 * 24, 6) if part == "hour" else value)
-        for column, _ in self._code_slots():
-            if column.kind == "category":
-                slots.append(column.codes(typed[column.name]))
-            elif column.kind == "date":  # 1970 began on a Thursday
-                slots.append(np.nan_to_num((np.floor(values[column.name]) + 3) % 7, nan=-1))
-            else:
-                place = np.searchsorted(column.recurring[:-1], values[column.name])
-                slots.append(np.where(column.recurring[place] == values[column.name], place, -1))
+        slots = [values[owner.name] for owner in self.owners]
+        for slot, derive in self.derived.items():
+            slots[slot] = derive(slots[slot])
         out = np.empty((typed.height, len(slots)))
         for span in spans(len(out), max(2**16 // len(slots), 256)):  # transposed within the cache
             out[span] = SeparateColumns(slots)[span]
         return out
+
+    @cached_property
+    def derived(self) -> dict[int, Callable[[Floats], Floats]]:
+        """The matrix columns that are not simply their owner's value or code, and how they come."""
+        steps = [_DATE_PARTS.get(part) for _, part in self._number_slots()]
+        for column, _ in self._code_slots():
+            by_kind: dict[str, Any] = {"date": _weekday, "number": column.recurring_codes}
+            steps.append(by_kind.get(column.kind))
+        return {slot: step for slot, step in enumerate(steps) if step}
 
     def reading(self, given: Reading) -> Reading:
         """How to read new rows: with the same missing cells, and under a header of these names."""
@@ -258,17 +289,16 @@ class Schema:
 
     @cached_property
     def usual_ranges(self) -> tuple[Indices, Floats, Floats]:
-        """The slots of numbers and dates, and their training ranges widened by a tenth."""
+        """The slots of numbers and dates, and the ends of their usual ranges."""
         columns = [column for column in self.columns if column.kind != "category"]
-        lows, highs = np.array([[column.low, column.high] for column in columns]).reshape(-1, 2).T
+        lows, highs = np.array([column.usual_range for column in columns]).reshape(-1, 2).T
         slots = np.array([self.slot_of[column.name] for column in columns], np.intp)
-        return slots, lows - (highs - lows) / 10, highs + (highs - lows) / 10
+        return slots, lows, highs
 
     def extrapolated(self, x: Floats) -> Mask:
         """Rows x columns: whether a number is outside its usual range."""
         (slots, lows, highs), flags = self.usual_ranges, np.zeros((len(x), len(self.columns)), bool)
         numbers = x.take(slots, axis=1)
-        flags[:, [column.kind != "category" for column in self.columns]] = (numbers < lows) | (
-            numbers > highs
-        )
+        measured = [column.kind != "category" for column in self.columns]
+        flags[:, measured] = (numbers < lows) | (numbers > highs)
         return flags

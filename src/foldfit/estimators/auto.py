@@ -34,6 +34,12 @@ class AutoRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         k: int | None = None,
         bandwidth: float | None = None,
         alpha: float | None = None,
+        penalty: float | None = None,
+        interactions: bool | None = None,
+        knots: int | None = None,
+        width: float | None = None,
+        smoothing: float | None = None,
+        target_transform: str | None = None,
         folds: int | None = None,
         seed: int = 0,
         threads: int | None = None,
@@ -82,9 +88,8 @@ class AutoRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
 
     def _read(self, X: Any) -> tuple[pl.DataFrame, dict[str, Any]]:
         check_is_fitted(self, "model_")
-        return self._frame(X, reset=False), {
-            name: getattr(self, name) for name in ("decimal", "dates")
-        }
+        given = {"decimal": self.decimal, "dates": self.dates}
+        return self._frame(X, reset=False), {name: own for name, own in given.items() if own}
 
     def predict(self, X: Any) -> Floats:
         frame, reading = self._read(X)

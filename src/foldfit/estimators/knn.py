@@ -9,7 +9,8 @@ from foldfit.blocks.paths import Path
 from foldfit.blocks.rows import Floats, Indices, Rows
 from foldfit.errors import check_count
 from foldfit.estimators.base import Offer, Regressor, is_auto, owned, weighted
-from foldfit.local.knn import KNNPath, Neighbourhood, Voting, check_k, choose_k
+from foldfit.local.knn import Neighbourhood, Voting, check_k
+from foldfit.local.knn_tuning import KNNPath, choose_k, learn_frame
 
 
 class KNNRegressor(Regressor):
@@ -43,7 +44,7 @@ class KNNRegressor(Regressor):
 
     def _fit_rows(self, rows: Rows, searched: Path | None) -> None:
         kept, voting = owned(weighted(rows)), self._voting()
-        frame = voting.learn_frame(kept)
+        frame = learn_frame(kept, voting)
         if is_auto(self.n_neighbors):
             self.n_neighbors_ = choose_k(kept, voting, frame)
         else:

@@ -8,7 +8,7 @@ from typing import Any, Self
 from foldfit.bases import Terms
 from foldfit.blocks.rows import Indices, Rows
 from foldfit.encoding.dataset import Dataset
-from foldfit.families.links import Link
+from foldfit.families.transforms import Transform
 from foldfit.graph.neighbours import Neighbours, Rule
 from foldfit.graph.nodes import Node
 from foldfit.linear.direct import fit_direct
@@ -40,15 +40,15 @@ class Blocks(ABC):
         return len(self.sample)
 
     def narrowing(self, columns: int) -> float:
-        """The sample's best bandwidth over that of all rows: it falls as rows^(-1 / (4 + columns))."""
+        """The sample's best bandwidth over all rows'. It falls as rows^(-1 / (4 + columns))."""
         return float((self.count / len(self.sample)) ** (1 / (4 + columns)))
 
     def ignoring(self, numbers: list[int]) -> Self:
         return replace(self, sample=self.sample.ignoring(numbers))
 
-    def under(self, link: Link) -> Self:
+    def under(self, transform: Transform) -> Self:
         """With the target transformed."""
-        return replace(self, sample=self.sample.with_targets(link.forward(self.sample.y)))
+        return replace(self, sample=self.sample.with_targets(transform.forward(self.sample.y)))
 
     def less(self, node: Node | None) -> Self:
         """With what this prediction leaves of the target."""

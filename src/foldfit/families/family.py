@@ -13,7 +13,7 @@ from foldfit.blocks.threads import parallel_map
 from foldfit.encoding.dataset import Dataset
 from foldfit.encoding.schema import Schema
 from foldfit.families.blocks import Blocks, InMemory
-from foldfit.families.links import Link
+from foldfit.families.transforms import Transform
 from foldfit.graph.nodes import Node
 from foldfit.selection.validation import CrossValidation
 
@@ -76,15 +76,16 @@ class Family(ABC):
     preferred: ClassVar[Settings] = {}  # the shrinkage that wins a near tie
     textbook: ClassVar[bool] = False  # whether it learns nothing but what its settings say
     readable: ClassVar[bool] = False  # whether its coefficients mean something to a reader
+    diverges: ClassVar[bool] = False  # whether one far row could let it outshout a blend
     fits_identifiers: ClassVar[bool] = False  # or else gets the target less their effects
 
     def grid(self, search: Search) -> list[Settings]:
         """The settings to try, given those that are fixed."""
         return [{}]
 
-    def link(self, search: Search) -> Link:
+    def transform(self, search: Search) -> Transform:
         """The transform of the target that it is fitted to."""
-        return Link()
+        return Transform()
 
     def paths(self, search: Search, grid: list[Settings]) -> list[SplitPath]:
         """Which between them answer the grid, in order. These refit; a family can do better."""

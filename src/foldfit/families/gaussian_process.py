@@ -1,6 +1,6 @@
 """Gaussian process regression with a Matérn kernel in a learned distance.
 
-Above a few thousand rows it is the subset of regressors (Rasmussen and Williams, 2006, section 8.3).
+Above a few thousand rows it is the subset of regressors (Rasmussen and Williams, 2006, 8.3).
 """
 
 from collections.abc import Sequence

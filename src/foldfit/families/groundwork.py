@@ -16,8 +16,8 @@ from foldfit.families.blocks import Blocks
 from foldfit.families.distance import Features, Metric, learn_metric
 from foldfit.families.effects import Effects, refined, with_effects
 from foldfit.families.family import Check, Family, Member, PerSplit, Search, Settings
-from foldfit.families.links import TRANSFORMS, Link
 from foldfit.families.smooth import AdditiveTerms
+from foldfit.families.transforms import TRANSFORMS, Transform
 from foldfit.graph.building import added, weighted_sum
 from foldfit.graph.nodes import Node
 from foldfit.linear.cholesky import solve_positive
@@ -146,7 +146,7 @@ class Groundwork:
     def __init__(self, search: Search) -> None:
         self.search, self.data = search, search.data.without_copies
         self.terms, self._bases = AdditiveTerms.learn(self.data), dict[bytes, Base]()
-        self.link, variances = self._choose_link()
+        self.transform, variances = self._choose_transform()
         # Identifiers' effects change what is left to explain, and so the variances.
         self.variances = None if self.data.slots.coded("identifier") else variances
         columns = len(np.unique(self.terms.owners))
@@ -156,22 +156,25 @@ class Groundwork:
         """Knots that reached into a forecast's future would leave the curves there unconstrained."""
         return self.terms if train.layout.times is None else AdditiveTerms.learn(train)
 
-    def _choose_link(self) -> tuple[Link, Floats]:
+    def _choose_transform(self) -> tuple[Transform, Floats]:
         """The transform that suits the additive fit best, in the user's units, and its variances."""
-        validation, wanted = self.search.validation, self.search.fixed.get("transform")
-        if not (
-            links := [link for link in Link.suiting(self.data.y) if wanted in (None, link.name)]
-        ):
-            raise InputError(f"The target has values too low for --transform {wanted}.")
+        validation, wanted = self.search.validation, self.search.fixed.get("target_transform")
+        transforms = [
+            transform
+            for transform in Transform.suiting(self.data.y)
+            if wanted in (None, transform.name)
+        ]
+        if not transforms:
+            raise InputError(f"The target has values too low for --target-transform {wanted}.")
 
         def summary(data: Dataset, terms: AdditiveTerms) -> Summary:
-            y = np.hstack([link.forward(data.rows.y) for link in links])
+            y = np.hstack([transform.forward(data.rows.y) for transform in transforms])
             return summarise(replace(data.rows, y=y), terms)
 
         whole = summary(self.data, self.terms)
-        tuned = parallel_map(lambda target: self.terms.tuned(whole, target), range(len(links)))
-        if len(links) == 1:
-            return links[0], tuned[0]
+        tuned = parallel_map(lambda target: self.terms.tuned(whole, target), range(len(transforms)))
+        if len(transforms) == 1:
+            return transforms[0], tuned[0]
 
         def predict(train: Dataset, x: Floats) -> Floats:
             own = summary(train.without_copies, terms := self._terms_for(train))
@@ -181,23 +184,17 @@ class Groundwork:
 
         found = validation.predictions(PerSplit(self.search.data, predict))
         undone = (
-            link.aimed(v, validation.y, validation.weights).back(v)
-            for link, v in zip(links, found, strict=True)
+            transform.aimed(v, validation.y, validation.weights).back(v)
+            for transform, v in zip(transforms, found, strict=True)
         )
         best = int(validation.error(np.array(list(undone))).argmin())
-        return links[best], tuned[best]
+        return transforms[best], tuned[best]
 
     def base(self, data: Dataset, *, in_fold: bool) -> Base:
         """For distinct rows with transformed targets. Every family gets the same one."""
         if (key := data.places.tobytes()) not in self._bases:
             same = np.array_equal(data.places, self.data.places)
-            terms = (
-                self._terms_for(data)
-                if in_fold
-                else self.terms
-                if same
-                else AdditiveTerms.learn(data)
-            )
+            terms = self._terms_for(data) if in_fold or same else AdditiveTerms.learn(data)
             own = in_fold and len(self.data) < _SMALL
             self._bases[key] = Base.fit(data, terms, None if own else self.variances)
         return self._bases[key]
@@ -205,7 +202,7 @@ class Groundwork:
     @lazy
     def metrics(self) -> Metrics:
         return self.base(
-            self.data.with_targets(self.link.forward(self.data.y)), in_fold=False
+            self.data.with_targets(self.transform.forward(self.data.y)), in_fold=False
         ).metrics
 
     def metrics_for(self, fold: Base) -> Metrics:
@@ -220,7 +217,7 @@ def _check_transform(flag: str, name: Any) -> Any:
 class Flexible(Family):
     """A family that goes on from the groundwork."""
 
-    settings: ClassVar[dict[str, Check]] = {"transform": _check_transform}
+    settings: ClassVar[dict[str, Check]] = {"target_transform": _check_transform}
     searched: ClassVar[tuple[str, tuple[float, ...]]]  # a setting and its values
     needs_distance: ClassVar[bool] = True
     preferred = {"smoothing": 1}  # the likelihood's own choice is the steadier
@@ -234,13 +231,13 @@ class Flexible(Family):
     def finish(self, work: Groundwork, base: Base, settings: Settings, left: Blocks) -> Node:
         """Fit what the effects have `left`."""
 
-    def link(self, search: Search) -> Link:
-        return search.shared(Groundwork).link
+    def transform(self, search: Search) -> Transform:
+        return search.shared(Groundwork).transform
 
     def grid(self, search: Search) -> list[Settings]:
-        (name, values), transform = self.searched, self.link(search).name
+        (name, values), transform = self.searched, self.transform(search).name
         return [
-            {"transform": transform, name: v}
+            {"target_transform": transform, name: v}
             for v in ([search.fixed[name]] if name in search.fixed else values)
         ]
 

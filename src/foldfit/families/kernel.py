@@ -21,7 +21,7 @@ def _scales(filling: Filling, settings: Settings) -> Floats:
 
 
 class Kernel(Family):
-    """`bandwidth` is in the columns' own units, and `width`, which is searched, in their spreads."""
+    """`bandwidth` is in the columns' own units. `width`, which is searched, is in their spreads."""
 
     name = "kernel"
     sentence = "an average of the training rows, weighted by how near they are"

@@ -6,7 +6,8 @@ from foldfit.families.blocks import Blocks
 from foldfit.families.family import Family, Member, Search, Settings
 from foldfit.families.filling import Filling, Placed
 from foldfit.graph.neighbours import Rule
-from foldfit.local.knn import KNNPath, Voting, check_k, k_range
+from foldfit.local.knn import Voting, check_k
+from foldfit.local.knn_tuning import KNNPath, k_range
 
 _MOST_NEIGHBOURS = 1000
 

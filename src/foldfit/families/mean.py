@@ -14,12 +14,7 @@ class Mean(Family):
     def fit(self, search: Search, settings: Settings, blocks: Blocks) -> Member:
         sample = blocks.sample.rows
         if blocks.count == len(sample):
-            return Member(
-                added(
-                    constant=search.validation.loss.best_constant(
-                        sample.y[:, 0], sample.all_weights
-                    )
-                )
-            )
+            best = search.validation.loss.best_constant(sample.y[:, 0], sample.all_weights)
+            return Member(added(constant=best))
         no_terms = Polynomial(0).learn(0 * sample.x[:1])
         return Member(added(constant=blocks.reduce(Sums(no_terms)).mean[-1]))

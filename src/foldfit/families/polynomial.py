@@ -21,7 +21,7 @@ class Polynomials(Formula):
     sentence = "a polynomial of degree {degree} in the columns"
     settings = {"degree": check_count, "interactions": check_flag, "alpha": check_penalty}
     shape = "degree"
-    readable = True
+    readable = diverges = True
 
     def shapes(self, search: Search) -> list[Settings]:
         fixed, columns = search.fixed, len(search.data.slots.numbers)

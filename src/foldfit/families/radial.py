@@ -1,4 +1,4 @@
-"""Gaussian radial basis functions around a sample of the rows. Widths are in standard deviations."""
+"""Gaussian radial basis functions around some of the rows. Widths are in standard deviations."""
 
 import numpy as np
 

@@ -71,7 +71,7 @@ def weighted_sum(parts: Sequence[Node], origin: Floats, weights: Floats, level: 
     return added(*nodes, constant=level)
 
 
-def unlinked(node: Node, power: float, factor: float, ceiling: float) -> Node:
+def untransformed(node: Node, power: float, factor: float, ceiling: float) -> Node:
     """From a prediction of y^power, for power 1 or 1/2, or of log y for power 0, to one of y."""
     if power == 1:
         return node

@@ -1,8 +1,8 @@
 """The model file: a NumPy archive of arrays and one JSON member, with no pickles.
 
 The JSON lists the model's objects, each after those that it holds, so that a shared node is stored
-once. Each has a "kind" from the table below and that kind's facts, so a class may move or be renamed
-freely. Renaming a kind or one of its fields changes the format: raise the version, and migrate.
+once. Each has a "kind" from the table below and that kind's facts, so a class may move or be
+renamed. Renaming a kind or one of its fields changes the format: raise the version, and migrate.
 """
 
 import dataclasses

@@ -97,10 +97,8 @@ def _features(terms: list[Any], effects: Any, tables: list[Any], scales: Any) ->
         scales, np.cumsum([2 * columns, flags.width, *(t.shape[1] for t in tables)])
     )
     weights = np.zeros((curves.width, 2 * columns))
-    weights[every[:columns], every[:columns]], weights[every, columns + curves.terms.owners] = (
-        1,
-        effects,
-    )
+    weights[every[:columns], every[:columns]] = 1
+    weights[every, columns + curves.terms.owners] = effects
     limits = (np.repeat([np.inf, 50], columns)[own > 0]) * own[own > 0]
     exact = building.joined(
         Clip([Affine([curves], (weights * own)[:, own > 0])], -limits, limits),
@@ -125,7 +123,9 @@ def _least_squares(formula: Facts, **_: Any) -> Node:
 
 def _member(name: str, parts: list[Node], link: Facts) -> tuple[str, Node]:
     ceiling = np.inf if link["ceiling"] is None else link["ceiling"]
-    return name, building.unlinked(building.added(*parts), link["power"], link["factor"], ceiling)
+    return name, building.untransformed(
+        building.added(*parts), link["power"], link["factor"], ceiling
+    )
 
 
 def _model(

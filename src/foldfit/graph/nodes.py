@@ -1,6 +1,6 @@
 """The operations of a model. Each maps matrices of rows to another, and holds all its constants.
 
-A node knows nothing of fitting. Its fields are the file format: to change what one does, add another.
+A node knows nothing of fitting. Its fields are the file format, so what it does never changes.
 """
 
 from collections.abc import Callable, Iterator
@@ -130,7 +130,7 @@ class Missing(Node):
 
 @dataclass(frozen=True, eq=False)
 class Lookup(Node):
-    """For some columns of codes, the rows of their tables. Code -1, an unseen level, is the last."""
+    """For some columns of codes, the rows of their tables. The last is for -1, an unseen level."""
 
     slots: list[int]
     tables: list[Floats]
@@ -239,7 +239,7 @@ class Clip(Node):
 
 @dataclass(frozen=True, eq=False)
 class Function(Node):
-    """An inverse link, or rounding."""
+    """The inverse of the target's transform, or rounding."""
 
     name: str
 

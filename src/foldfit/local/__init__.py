@@ -9,4 +9,5 @@ planes      weighted planes through those neighbours; `kriging` fits radial term
 sums        kernel-weighted sums over the tree; `expansion` is its shortcut for one column
 smoother    kernel regression from those sums, for every bandwidth
 bandwidth   bandwidths and column scales by leave-one-out error
+knn_tuning  the same for k, and its path
 """

@@ -6,11 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from foldfit.blocks.copies import copy_groups, sample_labelled
 from foldfit.blocks.kernels import frozen, kernel
-from foldfit.blocks.paths import Path, squared_error
 from foldfit.blocks.rows import Floats, Indices, Matrix, Rows
-from foldfit.blocks.spread import column_spread
 from foldfit.blocks.threads import spans
 from foldfit.blocks.vectors import prefetch
 from foldfit.errors import InputError, check_choice
@@ -36,26 +33,6 @@ class Voting:
         check_choice("weights", self.weights, WEIGHTINGS)
         check_choice("degree", self.degree, (0, 1))
         check_choice("metric", self.metric, METRICS)
-
-    def learn_frame(self, rows: Rows) -> tuple[Floats, Floats]:
-        """The columns' origin, which only the cosine heeds, and their scales."""
-        columns = rows.x.shape[1]
-        if isinstance(self.scale, str):
-            check_choice("scale", self.scale, ("standard", "learned", None))
-            mean, spread = column_spread(rows.x, rows.weights)
-            if self.scale == "standard":
-                return mean, 1 / spread
-            from foldfit.local.bandwidth import learn_scales
-
-            return mean, learn_scales(rows, spread)
-        scales = np.ones(columns) if self.scale is None else np.asarray(self.scale)
-        usable = scales.dtype.kind in "fiu" and np.isfinite(scales).all() and (scales >= 0).all()
-        if scales.shape != (columns,) or not usable:
-            raise InputError(
-                f"scale must be 'standard', 'learned', None or {columns} factors of at least 0, "
-                f"one per column, not {self.scale!r}."
-            )
-        return np.zeros(columns), scales.astype(np.float64)
 
 
 @kernel
@@ -140,14 +117,17 @@ class Neighbourhood:
         self,
         rows: Rows,
         voting: Voting,
-        frame: tuple[Floats, Floats] | None = None,
+        frame: tuple[Floats, Floats],
         *,
         always_merge: bool = False,
         counts: Floats | None = None,
     ) -> None:
-        """With `counts`, each of `rows` already stands for that many equal ones."""
+        """`frame` is the columns' origin, which only the cosine heeds, and their scales.
+
+        With `counts`, each of `rows` already stands for that many equal ones.
+        """
         self.rows, self.voting = rows, voting
-        self.origin, self.scales = frame or voting.learn_frame(rows)
+        self.origin, self.scales = frame
         cosine = voting.metric == "cosine"
         placed = Rows(self._place(rows.x), rows.y, rows.weights)
         if counts is None:
@@ -272,36 +252,3 @@ class Neighbourhood:
 
         self._search(self._place(x), k, consume)
         return distances, rows
-
-
-class KNNPath(Path):
-    """Settings run over the rising `ks`."""
-
-    def __init__(self, ks: Sequence[int], voting: Voting) -> None:
-        self.ks, self.voting = ks, voting
-
-    def predict(self, train: Rows, x: Matrix) -> Floats:
-        return Neighbourhood(train, self.voting).predict(x, self.ks)
-
-    def leave_one_out(self, rows: Rows) -> Floats:
-        neighbourhood = Neighbourhood(rows, self.voting, always_merge=True)
-        return neighbourhood.leave_out(np.arange(len(rows)), None, self.ks)
-
-
-def k_range(rows: int, most: int = 200) -> list[int]:
-    """Every k up to 30, then steps of about a seventh, below `rows`."""
-    ks = [*range(1, 30), *np.geomspace(30, most, 1 + round(7 * np.log(most / 30))).round()]
-    return [int(k) for k in ks if k < max(rows, 2)]
-
-
-def choose_k(rows: Rows, voting: Voting, frame: tuple[Floats, Floats]) -> int:
-    """The k of least leave-one-out error, judged on at most 20,000 rows."""
-    groups, firsts = copy_groups(rows.x, rows.y)
-    if len(firsts) < 2:
-        return 1
-    neighbourhood = Neighbourhood(rows, voting, frame, always_merge=True)
-    chosen = sample_labelled(rows, 4000 if voting.degree else 20_000)
-    ks = k_range(len(rows), most=int(np.clip(3 * np.sqrt(len(rows)), 100, 1000)))
-    predictions = neighbourhood.leave_out(chosen, groups, ks)
-    errors = squared_error(predictions, rows.y[chosen], rows.all_weights[chosen]).sum(axis=1)
-    return ks[int(np.argmax(errors <= errors.min() * (1 + 1e-9)))]

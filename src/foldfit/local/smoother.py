@@ -98,7 +98,8 @@ class Smoother:
 
     @cached_property
     def _neighbourhood(self) -> Neighbourhood:
-        return Neighbourhood(self.rows, Voting(scale=self._stretch), always_merge=True)
+        frame = np.zeros_like(self._stretch), self._stretch
+        return Neighbourhood(self.rows, Voting(), frame, always_merge=True)
 
     def _reach(self) -> float:
         """The r^2 past the nearest point's where all the mass could not move the answer."""

@@ -22,7 +22,7 @@ def settings(line: dict[str, Any]) -> str:
     words = []
     for name, value in line["settings"].items():
         if isinstance(value, str):
-            words += [f"{name} {value}"] * (value not in ("none", "as is"))
+            words += [f"{name.replace('_', ' ')} {value}"] * (value not in ("none", "as is"))
         elif name == "smoothing":
             words += [f"smoothing {value:g}"] * (value != 1)
         elif name == "interactions":

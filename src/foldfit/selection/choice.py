@@ -9,8 +9,13 @@ from foldfit.blocks.rows import Floats
 
 # For each setting: the sign that makes simpler models sort first, and its least possible value.
 _SETTINGS = {
-    **{"degree": (1, 1), "knots": (1, 2), "alpha": (-1, 0)},
-    **{"n_neighbors": (-1, 1), "k": (-1, 1), "bandwidth": (-1, 0), "width": (-1, 0)},
+    "degree": (1, 1),
+    "knots": (1, 2),
+    "alpha": (-1, 0),
+    "n_neighbors": (-1, 1),
+    "k": (-1, 1),
+    "bandwidth": (-1, 0),
+    "width": (-1, 0),
 }
 
 

@@ -51,6 +51,17 @@ def _from_array(values: Any) -> pl.Series:
     return pl.Series(values.astype(usual.get(values.dtype.kind, values.dtype), copy=False))
 
 
+def _from_cells(cells: list[Any]) -> pl.Series:
+    # NaN and NaT alone differ from themselves, and pandas' NA cannot say.
+    blank = [cell is None or str(cell == cell) in ("False", "<NA>") for cell in cells]
+    kept = [None if gone else cell for cell, gone in zip(cells, blank, strict=True)]
+    if len({type(cell) for cell in kept if cell is not None}) == 1:
+        with suppress(TypeError, OverflowError):
+            if (typed := pl.Series(kept)).dtype != pl.Object:
+                return typed
+    return _as_text(kept, blank)
+
+
 def _unwrapped(cells: pl.Series) -> pl.Series:
     """Arrow holds pandas' periods as counts since 1970. Each is read as its start."""
     if not isinstance(kind := cells.dtype, pl.Extension):
@@ -66,13 +77,24 @@ def _unwrapped(cells: pl.Series) -> pl.Series:
     return pl.Series(starts.astype("datetime64[us]")).set(cells.is_null(), None)
 
 
+def is_record(data: Any) -> bool:
+    """Whether it is one row, as a dict of cells. A dict of columns is a frame."""
+    if not isinstance(data, Mapping):
+        return False
+    return all(isinstance(cell, str) or not hasattr(cell, "__len__") for cell in data.values())
+
+
 def as_polars(data: Any) -> pl.DataFrame:
     data = data.collect() if isinstance(data, pl.LazyFrame) else data
+    data = [dict(data)] if is_record(data) else data
     try:
         if hasattr(data, "iloc") and hasattr(data, "columns"):
             labels, columns = data.columns, [_from_pandas(column) for _, column in data.items()]
         elif isinstance(data, np.ndarray) and data.ndim == 2:
             labels, columns = [""] * data.shape[1], [_from_array(column) for column in data.T]
+        elif isinstance(data, list) and all(isinstance(row, Mapping) for row in data):
+            labels = list(dict.fromkeys(name for row in data for name in row))
+            columns = [_from_cells([row.get(name) for row in data]) for name in labels]
         elif isinstance(data, pl.DataFrame | Mapping | list) or hasattr(data, "__arrow_c_stream__"):
             frame = pl.DataFrame(data, strict=False, infer_schema_length=None)
             labels, columns = frame.columns, frame.get_columns()
@@ -93,4 +115,5 @@ def read_frame(data: Any, source: str, *, sparse: bool = False) -> Table:
     indexes = list(filter(_STORED_INDEX.fullmatch, cells.columns))
     cells, facts = cells.drop(indexes), ("a frame's stored index is left out",) * bool(indexes)
     named, sparse = not isinstance(data, np.ndarray), sparse or isinstance(data, list)
+    sparse = sparse or is_record(data)
     return Table(cells, Header(cells.columns, source, named, sparse=sparse, facts=facts))

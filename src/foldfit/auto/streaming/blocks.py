@@ -1,6 +1,6 @@
 """A streamed table as the blocks that a family is fitted from."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Self
 
@@ -11,7 +11,7 @@ from foldfit.bases import Terms
 from foldfit.blocks.paths import SplitPath
 from foldfit.blocks.rows import Floats, Indices, Rows
 from foldfit.families.blocks import Blocks, Reduction, Sums
-from foldfit.families.links import Link
+from foldfit.families.transforms import Transform
 from foldfit.graph.neighbours import Rule, StoredNeighbours
 from foldfit.graph.nodes import Node
 from foldfit.graph.stored_rows import Cells, Folder, StoredRows
@@ -38,13 +38,8 @@ class _Writing:
 
     def __call__(self, rows: Rows, index: Indices | None) -> _Files:
         rows = rows if index is None else rows.take(index)
-        return _Files(
-            [
-                StoredRows.write(
-                    replace(rows, x=self.place.transform(rows.x)), self.cells, self.folder
-                )
-            ]
-        )
+        placed = replace(rows, x=self.place.transform(rows.x))
+        return _Files([StoredRows.write(placed, self.cells, self.folder)])
 
 
 @dataclass(frozen=True)
@@ -54,14 +49,14 @@ class Streamed(Blocks):
     rows: int
     spare: int  # bytes
     scratch: Path | None  # where rows wait until the model is saved
-    target: Target = Target()
+    target: Target = field(default_factory=Target)
 
     @property
     def count(self) -> int:
         return self.rows
 
-    def under(self, link: Link) -> Self:
-        return replace(super().under(link), target=Target(link))
+    def under(self, transform: Transform) -> Self:
+        return replace(super().under(transform), target=Target(transform))
 
     def less(self, node: Node | None) -> Self:
         offsets = self.target.offsets + (node,) * (node is not None)
@@ -85,10 +80,8 @@ class Streamed(Blocks):
     def neighbours(self, place: Node, rule: Rule) -> Node:
         partition_rows = int(np.clip(self.spare // (96 * (place.width + 2)), 10_000, 2**21))
         count = min(-(-3 * self.rows // (2 * partition_rows)), 2**14)
-        cells, folder = (
-            Cells.learn(place.transform(self.sample.rows.x[:50_000]), rule.scales, count),
-            Folder(),
-        )
+        sample, folder = place.transform(self.sample.rows.x[:50_000]), Folder()
+        cells = Cells.learn(sample, rule.scales, count)
         files = self.reduce(_Writing(place, cells, folder.make_temporary(self.scratch)))
         # Beyond this, all rows together weigh under 1e-13 of those that were summed.
         reach = float(2 * np.log(1e13 * self.rows * self.sample.rows.all_weights.max()))

@@ -21,7 +21,7 @@ from foldfit.encoding.reader import Parsed
 from foldfit.encoding.schema import Schema
 from foldfit.families.blocks import Reduction, Sums
 from foldfit.families.filling import FormulaTerms
-from foldfit.families.links import Link
+from foldfit.families.transforms import Transform
 from foldfit.graph.nodes import Node
 from foldfit.selection.splits import FOLD_SHUFFLE, TEST_SHUFFLE
 from foldfit.tables.table import Table
@@ -49,14 +49,16 @@ class Reader:
 class Target(NamedTuple):
     """What is fitted: the transformed target, less some predictions."""
 
-    link: Link = Link()
+    transform: Transform = Transform()
     offsets: tuple[Any, ...] = ()
 
     def of(self, rows: Rows) -> Rows:
         nodes: tuple[Node, ...] = self.offsets
         return replace(
             rows,
-            y=reduce(np.subtract, (n.transform(rows.x) for n in nodes), self.link.forward(rows.y)),
+            y=reduce(
+                np.subtract, (n.transform(rows.x) for n in nodes), self.transform.forward(rows.y)
+            ),
         )
 
 

@@ -1,0 +1,130 @@
+"""A few plain rows as the schema's matrix, without the millisecond that reading a table costs.
+
+It only takes cells that leave the reader nothing to decide and nothing to warn of: a number in its
+usual range, a level as training spelled it. Any other cell sends all the rows to the reader.
+"""
+
+import re
+from collections.abc import Callable, Mapping, Sequence
+from datetime import date, datetime, timedelta
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from foldfit.blocks.rows import Floats
+from foldfit.encoding.codes import CODES
+from foldfit.encoding.levels import BLANK_LEVEL
+from foldfit.encoding.schema import Column, Schema
+from foldfit.encoding.spelling import Spelling
+
+_MOST_ROWS = 64
+_NUMBERS = frozenset([float, int, np.float64, np.int64, np.int32])
+_ISO = re.compile(r"\d{4}-\d\d-\d\d([ T]\d\d:\d\d(:\d\d)?)?")
+_WHOLE = re.compile(r"0|-?[1-9]\d{0,14}")
+_EPOCH, _MICROSECOND = datetime(1970, 1, 1), timedelta(microseconds=1)
+
+Convert = Callable[[Any], float]  # raises LookupError for a cell that is not plain
+
+
+def _is_blank(cell: Any) -> bool:
+    return cell is None or (isinstance(cell, float) and cell != cell)
+
+
+def _level(column: Column, missing: list[str]) -> Convert:
+    codes: dict[Any, float] = {level: code for code, level in enumerate(column.levels)}
+    blank = codes.pop(BLANK_LEVEL, None)
+    whole = {int(level): code for level, code in codes.items() if _WHOLE.fullmatch(level)}
+    truths = {level.lower() == "true": code for level, code in codes.items()}
+    if sorted(map(str.lower, codes)) != ["false", "true"]:
+        truths = {}
+
+    def convert(cell: Any) -> float:
+        if type(cell) is str:
+            return codes[cell]
+        if blank is not None and _is_blank(cell):
+            return blank
+        if type(cell) in _NUMBERS and not missing:
+            return whole[cell]
+        return truths[cell if type(cell) is bool else None]
+
+    return convert
+
+
+def _amount(column: Column, spelling: Spelling, missing: list[str]) -> Convert:
+    """A number, or a date in days."""
+    low, high = column.usual_range
+    bare = "number" in spelling.forms and "" in spelling.units[0] and column.kind == "number"
+    bare = bare and not any(map(re.compile(r"\d").search, missing))
+    codes = {*spelling.codes, *(code for code in CODES if not column.low <= code <= column.high)}
+
+    def convert(cell: Any) -> float:
+        if bare and type(cell) in _NUMBERS and low <= cell <= high and cell not in codes:
+            return float(cell)
+        if column.blank_share and _is_blank(cell):
+            return np.nan
+        if type(cell) is bool and "truth" in spelling.forms and low <= cell <= high:
+            return float(cell)
+        if column.kind == "date" and not missing and low <= (days := _days(cell)) <= high:
+            return days
+        raise LookupError
+
+    return convert
+
+
+def _days(cell: Any) -> float:
+    if type(cell) is date or (type(cell) is str and _ISO.fullmatch(cell)):
+        cell = datetime.fromisoformat(str(cell))
+    if not isinstance(cell, datetime) or cell.tzinfo or cell != cell:
+        raise LookupError
+    return (cell - _EPOCH) // _MICROSECOND / 86_400e6
+
+
+def _rows(data: Any) -> Sequence[Mapping[str, Any]]:
+    if isinstance(data, dict):
+        return [data]
+    if isinstance(data, list) and len(data) <= _MOST_ROWS:
+        return data if all(isinstance(row, dict) for row in data) else []
+    if isinstance(data, pl.DataFrame) and len(data) <= _MOST_ROWS:
+        return data.to_dicts()
+    if type(data).__module__.startswith("pandas") and data.ndim == 2 and len(data) <= _MOST_ROWS:
+        names = data.columns.tolist()
+        if len(set(names)) == len(names):
+            return [dict(zip(names, row, strict=True)) for row in data.to_numpy(object).tolist()]
+    return []
+
+
+class Records:
+    def __init__(self, schema: Schema) -> None:
+        self._schema, self._converters = schema, dict[str, Convert]()
+        # A column with marks or several units gives columns that have no spelling of their own.
+        if all(column.name in schema.spellings for column in schema.columns):
+            for column in schema.columns:
+                spelling = schema.spellings[column.name]
+                self._converters[column.name] = (
+                    _level(column, schema.missing)
+                    if column.kind == "category"
+                    else _amount(column, spelling, schema.missing)
+                )
+        places = {column.name: place for place, column in enumerate(schema.columns)}
+        self._owners = np.array([places[owner.name] for owner in schema.owners])
+        self._often_blank = [column for column in schema.columns if column.blank_share]
+
+    def matrix(self, data: Any) -> Floats | None:
+        if not self._converters or not (rows := _rows(data)):
+            return None
+        try:
+            values = [
+                [convert(row[name]) for name, convert in self._converters.items()] for row in rows
+            ]
+        except (LookupError, ValueError):
+            return None
+        for column in self._often_blank:
+            if all(_is_blank(row[column.name]) for row in rows) and column.is_odd_if_blank(
+                len(rows)
+            ):
+                return None
+        x = np.array(values, np.float64).take(self._owners, axis=1)
+        for slot, derive in self._schema.derived.items():
+            x[:, slot] = derive(x[:, slot])
+        return x
