@@ -109,9 +109,8 @@ def neighbours(folder):
         "1GB",
     )
     # A given bandwidth or k needs no search, so the estimator on the same scales is the same model.
-    scales = (
-        foldfit.load(folder / "near.model")._fitted.predictor.blend.members[0].parts[-1].rule.scales
-    )
+    graph = foldfit.load(folder / "near.model")._fitted.prediction.graph
+    (scales,) = (node.rule.scales for node in graph if node.searches)
     table = pl.read_parquet(path)
     expected = (
         foldfit.KNNRegressor(10, scale=scales)

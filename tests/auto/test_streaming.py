@@ -109,7 +109,7 @@ def test_complete_numbers_take_one_pass_and_late_columns_are_typed(table, tmp_pa
         assert streamed.summary["leaderboard"][0]["cv_rmse"] == pytest.approx(
             whole.summary["leaderboard"][0]["cv_rmse"], rel=1e-4
         )
-        monkeypatch.delattr("foldfit.auto.streaming.passes.Stream.go", raising=False)
+        monkeypatch.delattr("foldfit.auto.streaming.passes.Stream._answer", raising=False)
 
 
 def test_a_table_of_few_values_streams(rng, tmp_path):

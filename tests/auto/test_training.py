@@ -6,7 +6,8 @@ import pytest
 
 import foldfit
 from foldfit import InputError, KernelRegressor, KNNRegressor, LinearRegressor, Polynomial
-from foldfit.auto import training
+from foldfit.auto import contest, training
+from foldfit.families import FAMILIES
 
 pytestmark = pytest.mark.filterwarnings("ignore::foldfit.FoldfitWarning")
 
@@ -61,20 +62,18 @@ def test_the_default_beats_every_plain_method_on_interactions(rng):
 @pytest.mark.parametrize("structure", ["copies", "group", "time"])
 def test_tested_rows_are_never_seen_nor_their_kin(rng, monkeypatch, rows, structure):
     """Spies on what every search and every fold inside it is given."""
-    from foldfit.auto.families.validation import Validation
-
     unit = rng.integers(0, rows // 3, rows)
     x, y = rng.normal(size=(2, rows))
     data = table(x[unit], y[unit]) if structure == "copies" else table(x, y, unit=unit)
     searched, tested, inner = [], [], []
-    hold, conclude, start = training.run_contest, training.conclude, Validation.__init__
+    hold, conclude, start = training.run_contest, training.conclude, contest.Search
     monkeypatch.setattr(
         training, "run_contest", lambda d, o: searched.append(d.places) or hold(d, o)
     )
     monkeypatch.setattr(
-        training, "conclude", lambda *a: tested.append(a[2].data.places) or conclude(*a)
+        training, "conclude", lambda *a: tested.append(a[1].data.places) or conclude(*a)
     )
-    monkeypatch.setattr(Validation, "__init__", lambda v, *a: inner.append(v) or start(v, *a))
+    monkeypatch.setattr(contest, "Search", lambda *a: inner.append(a[:2]) or start(*a))
     foldfit.fit(
         data, "y", models=["linear"], **({} if structure == "copies" else {structure: "unit"})
     )
@@ -84,10 +83,26 @@ def test_tested_rows_are_never_seen_nor_their_kin(rng, monkeypatch, rows, struct
         return later if structure == "time" else not set(unit[train]) & set(unit[test])
 
     assert all(any(apart(train, [row]) for train in searched) for row in tested[0])
-    for validation in inner:
+    assert inner
+    for searched_data, validation in inner:
         for number in range(len(validation.splits)):
             split = validation.splits[number]
-            assert apart(validation.data.places[split.train], validation.data.places[split.test])
+            assert apart(searched_data.places[split.train], searched_data.places[split.test])
+
+
+@pytest.mark.parametrize("name", FAMILIES)
+def test_no_family_learns_from_the_test_rows(rng, monkeypatch, name):
+    """Under --time the last fifth is the test. Nothing in it but a row's own cells may matter."""
+    x, found, conclude = rng.normal(size=(2200, 2)), [], training.conclude
+    y = np.exp(np.sin(2 * x[:, 0]) + rng.normal(0, 0.2, 2200))
+    monkeypatch.setattr(training, "conclude", lambda *a: found.append(a[1]) or conclude(*a))
+    for _ in range(2):
+        data = table(x, y, t=np.arange(2200))
+        foldfit.fit(data, "y", time="t", use=["column_0", "column_1"], models=[name])
+        y[-400:], x[-200:] = 9 * y[-400:][::-1], 5 * x[-200:] + 2
+    first, second = (own.predictions[own.data.places < 2000] for own in found)
+    assert len(first) >= 200
+    np.testing.assert_allclose(first, second, rtol=1e-9)
 
 
 def test_a_test_file_is_never_trained_on(rng):

@@ -183,6 +183,17 @@ def test_leave_one_out_with_bad_scaling(rng):
     )
 
 
+@pytest.mark.parametrize("cv", [4, "loo"])
+@pytest.mark.parametrize("name", [name for name in SEARCHES if name != "foreign"])
+def test_our_estimators_take_a_path(table, monkeypatch, name, cv):
+    """Equal scores would not show it, since a path that fails falls back on refits."""
+    monkeypatch.delattr("foldfit.estimators.scoring.Scoring.by_refits")
+    if (name, cv) == ("pipeline", "loo"):
+        table = [own[:20] for own in table]  # its scaler is refitted for every row
+    search = SearchCV(*SEARCHES[name], cv).fit(*table)
+    assert np.isfinite(search.cv_results_["mean_test_score"]).all()
+
+
 def test_a_sorted_file_is_shuffled():
     x = np.linspace(0, 10, 200)[:, None]
     assert (

@@ -11,9 +11,9 @@ from pathlib import Path
 
 import numpy as np
 import polars as pl
-from foldfit.auto.model_file import FORMAT_VERSION
 
 import foldfit
+from foldfit.graph.file import FORMAT_VERSION
 
 warnings.simplefilter("ignore")
 random = np.random.default_rng(0)
@@ -40,15 +40,15 @@ with tempfile.TemporaryDirectory() as scratch:
     small, usual = table(120), {"use": ["a", "b", "kind"]}
     fits = {
         name: (small, "y", usual | {"models": [name]})
-        for name in ("linear", "spline", "radial", "knn", "kernel")
+        for name in ("linear", "spline", "radial", "knn", "kernel", "additive", "learned-kernel")
     }
     fits |= {
         "polynomial": (small, "y", {"use": ["a", "day"], "degree": 2}),
-        "corrected": (table(250), "y", usual),
+        "kriging": (table(250), "y", usual | {"models": ["kriging"]}),
         "blend": (
             table(250).with_columns(y=(2 * pl.col("a") + pl.col("noise")).sin()),
             "y",
-            {"use": ["a", "noise"]},
+            {"use": ["a", "noise"], "models": ["polynomial", "gaussian-process", "blend"]},
         ),
         "mean": (small, "noise", {"use": ["kind"]}),
         "identifiers": (table(700), "z", {"use": ["a", "shop_id"]}),

@@ -100,10 +100,10 @@ def _calendar_numbers(data: Dataset) -> list[int]:
     numbers = Filling.learn(data).numbers(data.sample.x)
     months = as_dates(numbers[:, clock]).astype("datetime64[M]").astype(np.int64)
     parts = [1970 + months // 12]
-    if np.ptp(parts[0]) == 0 or np.mean(parts[0] == np.median(parts[0])) > 0.99:
+    if np.mean(parts[0] == np.median(parts[0])) > policy.ONE_YEAR_SHARE:
         parts += [months % 12 + 1, months % 12 // 3 + 1]
     same = np.max([np.mean(numbers == part[:, None], axis=0) for part in parts], axis=0)
-    return np.flatnonzero((same > 0.9) & (np.ptp(numbers, axis=0) > 1)).tolist()  # type: ignore[no-any-return]
+    return np.flatnonzero((same > policy.CALENDAR_SHARE) & (np.ptp(numbers, axis=0) > 1)).tolist()
 
 
 def search_for(

@@ -28,11 +28,14 @@ NOISE_FLOOR = 1e-20  # of the targets' variance: smaller errors are all rounding
 OPAQUE_MARGIN = 0.25  # of the margin, for a model that is no easier to read than a blend
 LEAST_SHARE = 0.05  # in a blend: less costs a whole member's prediction time for nothing
 TREND_MARGIN = 0.05  # a trend that is carried into the future must clearly pay for its risk
+CALENDAR_SHARE = 0.9  # of rows where a column equals a date's part: time zones shift a few
+ONE_YEAR_SHARE = 0.99  # of rows in one year, above which its months never come round again
 
 # The candidates
 MOST_POLYNOMIAL_COLUMNS, ROWS_FOR_A_COLUMN = 60, 6  # beyond these, ridge has all that it can bear
 MOST_FLEXIBLE_COLUMNS = 600  # whose additive fit takes the cube of its terms
-FEWEST_FLEXIBLE_ROWS = 12
+FEWEST_FLEXIBLE_ROWS = 12  # below which a line is all that can be told
+MOST_KERNEL_ROWS = 5000  # a kernel average costs the square of its rows
 
 
 def tie_margin(rows: int) -> float:
@@ -64,6 +67,11 @@ def _bears_polynomials(data: Dataset) -> bool:
     )
 
 
+def _is_short_forecast(data: Dataset) -> bool:
+    """An average of rows cannot drift, which pays on later rows and on no others."""
+    return _has_distance(data) and data.layout.times is not None and len(data) <= MOST_KERNEL_ROWS
+
+
 # A family that is not listed suits every table.
 _SUITS: dict[str, Callable[[Dataset], bool]] = {
     "polynomial": _bears_polynomials,
@@ -71,7 +79,8 @@ _SUITS: dict[str, Callable[[Dataset], bool]] = {
     "additive": _bears_curves,
     "gaussian-process": _has_distance,
     "kriging": _has_distance,
-    **dict.fromkeys(["spline", "radial", "kernel"], lambda _: False),  # the last three do better
+    "learned-kernel": _is_short_forecast,
+    **dict.fromkeys(["spline", "radial", "kernel"], lambda _: False),  # the flexible do better
 }
 
 

@@ -72,7 +72,9 @@ def conclude(
         **explain.formula([*built.members.values()], schema),
         "importance": importance,
         "test": test,
-        "baseline_rmse": loss.in_units(np.average(baseline, weights=tested.data.rows.weights)),
+        "baseline_rmse": loss.in_units(
+            np.asarray(np.average(baseline, weights=tested.data.rows.weights))
+        )[()],
         "contains_training_rows": any(node.holds_rows for node in built.node.graph),
     }
     if held := [data.slots.numbers[slot] for slot in contest.search.data.slots.ignored]:

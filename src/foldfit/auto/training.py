@@ -70,7 +70,8 @@ def _nested(prepared: Prepared, options: Options) -> tuple[Tested, Contest, Buil
     tested = Tested(
         data.take(np.sort(rows)), np.concatenate(predictions)[np.argsort(rows)], "nested"
     )
-    return tested, *final
+    contest, built = final
+    return tested, contest, built
 
 
 def _tested_once(prepared: Prepared, options: Options) -> tuple[Tested, Contest, Built]:

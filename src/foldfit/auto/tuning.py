@@ -125,7 +125,7 @@ def tune(
         raise InputError(
             f"The {family.name} model overflows on this table. Look for extreme values."
         )
-    errors = family.plausible(search, paths, errors)
+    errors = family.plausible(search, grid, errors)
     best, curve = _best(family, grid, errors, margin, validation.variance)
     if every_row:  # each path costs its own summary of every row, so the sample picks one
         ends = np.cumsum([0, *map(len, by_path)])

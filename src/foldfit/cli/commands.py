@@ -106,7 +106,7 @@ def fit(
             "--models",
             "A,B",
             "Only these: linear, polynomial, spline, radial, knn, kernel, additive, "
-            "gaussian-process, kriging, mean. Add blend to combine them.",
+            "gaussian-process, kriging, learned-kernel, mean. Add blend to combine them.",
         ),
     ] = None,
     degree: Annotated[

@@ -31,7 +31,7 @@ def _is_blank(cell: Any) -> bool:
     return cell is None or (isinstance(cell, float) and cell != cell)
 
 
-def _level(column: Column, missing: list[str]) -> Convert:
+def _level(column: Column, figures: bool) -> Convert:
     codes: dict[Any, float] = {level: code for code, level in enumerate(column.levels)}
     blank = codes.pop(BLANK_LEVEL, None)
     whole = {int(level): code for level, code in codes.items() if _WHOLE.fullmatch(level)}
@@ -41,31 +41,36 @@ def _level(column: Column, missing: list[str]) -> Convert:
 
     def convert(cell: Any) -> float:
         if type(cell) is str:
-            return codes[cell]
+            return codes[cell.strip(" ")]
         if blank is not None and _is_blank(cell):
             return blank
-        if type(cell) in _NUMBERS and not missing:
+        if type(cell) in _NUMBERS and figures:
             return whole[cell]
         return truths[cell if type(cell) is bool else None]
 
     return convert
 
 
-def _amount(column: Column, spelling: Spelling, missing: list[str]) -> Convert:
+def _amount(column: Column, spelling: Spelling, figures: bool) -> Convert:
     """A number, or a date in days."""
     low, high = column.usual_range
     bare = "number" in spelling.forms and "" in spelling.units[0] and column.kind == "number"
-    bare = bare and not any(map(re.compile(r"\d").search, missing))
     codes = {*spelling.codes, *(code for code in CODES if not column.low <= code <= column.high)}
 
     def convert(cell: Any) -> float:
-        if bare and type(cell) in _NUMBERS and low <= cell <= high and cell not in codes:
+        if (
+            bare
+            and figures
+            and type(cell) in _NUMBERS
+            and low <= cell <= high
+            and cell not in codes
+        ):
             return float(cell)
         if column.blank_share and _is_blank(cell):
             return np.nan
         if type(cell) is bool and "truth" in spelling.forms and low <= cell <= high:
             return float(cell)
-        if column.kind == "date" and not missing and low <= (days := _days(cell)) <= high:
+        if column.kind == "date" and figures and low <= (days := _days(cell)) <= high:
             return days
         raise LookupError
 
@@ -97,14 +102,15 @@ def _rows(data: Any) -> Sequence[Mapping[str, Any]]:
 class Records:
     def __init__(self, schema: Schema) -> None:
         self._schema, self._converters = schema, dict[str, Convert]()
+        figures = not re.search(r"\d", "".join(schema.missing))  # whether none means missing
         # A column with marks or several units gives columns that have no spelling of their own.
         if all(column.name in schema.spellings for column in schema.columns):
             for column in schema.columns:
                 spelling = schema.spellings[column.name]
                 self._converters[column.name] = (
-                    _level(column, schema.missing)
+                    _level(column, figures)
                     if column.kind == "category"
-                    else _amount(column, spelling, schema.missing)
+                    else _amount(column, spelling, figures)
                 )
         places = {column.name: place for place, column in enumerate(schema.columns)}
         self._owners = np.array([places[owner.name] for owner in schema.owners])

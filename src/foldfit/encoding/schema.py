@@ -94,7 +94,7 @@ def as_dates(days: Floats) -> Any:
 
 
 def _weekday(days: Floats) -> Floats:
-    return np.fmax((np.floor(days) + 3) % 7, -1)  # 1970 began on a Thursday
+    return np.asarray(np.fmax((np.floor(days) + 3) % 7, -1))  # 1970 began on a Thursday
 
 
 def _season(wave: Callable[[Floats], Floats], days: Floats) -> Floats:

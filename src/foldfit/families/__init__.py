@@ -15,6 +15,7 @@ from foldfit.families.gaussian_process import GaussianProcess
 from foldfit.families.kernel import Kernel
 from foldfit.families.knn import NearestNeighbours
 from foldfit.families.kriging import RegressionKriging
+from foldfit.families.learned_kernel import LearnedKernel
 from foldfit.families.linear import Linear
 from foldfit.families.mean import Mean
 from foldfit.families.polynomial import Polynomials
@@ -38,4 +39,4 @@ def family(name: str) -> Family:
 
 
 register(Mean(), Linear(), Polynomials(), Splines(), RadialBases(), NearestNeighbours(), Kernel())
-register(Additive(), GaussianProcess(), RegressionKriging())
+register(Additive(), GaussianProcess(), RegressionKriging(), LearnedKernel())

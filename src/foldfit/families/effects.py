@@ -135,13 +135,10 @@ class _ByLevel:
 
     def __call__(self, rows: Rows, index: Indices | None) -> _LevelSums:
         rows = rows if index is None else rows.take(index)
-        codes, weights, left = (
-            level_codes(rows.x, self.slot, self.levels),
-            rows.all_weights,
-            rows.y[:, 0],
-        )
+        codes = level_codes(rows.x, self.slot, self.levels)
+        weights, left = rows.all_weights, rows.y[:, 0]
         masses, sums = (totals(codes, own, self.levels + 1) for own in (weights, weights * left))
-        return _LevelSums(len(rows), weights @ left**2, masses, sums)
+        return _LevelSums(len(rows), float(weights @ left**2), masses, sums)
 
 
 def _one_column(rows: int, squares: float, masses: Floats, sums: Floats) -> Floats:

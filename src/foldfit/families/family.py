@@ -97,7 +97,7 @@ class Family(ABC):
 
         return [PerSplit(search.data, predict)]
 
-    def plausible(self, search: Search, paths: list[SplitPath], errors: Floats) -> Floats:
+    def plausible(self, search: Search, grid: list[Settings], errors: Floats) -> Floats:
         """The errors, with infinity for any setting that is unsound although it tests well."""
         return errors
 

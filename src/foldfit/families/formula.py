@@ -2,6 +2,7 @@
 
 import itertools
 from abc import abstractmethod
+from collections.abc import Sequence
 from functools import partial
 
 import numpy as np
@@ -35,7 +36,7 @@ def _read(
     }
 
 
-def _swings(paths: list[SplitPath], data: Dataset) -> Floats:
+def _swings(paths: Sequence[SplitPath], data: Dataset) -> Floats:
     """How far each setting's curve leaves the chord across a gap in a column, over y's range."""
     sample, probes, columns = data.sample, [], len(data.slots.numbers)
     for slot in range(columns if columns <= 4 else 0):
@@ -91,18 +92,21 @@ class Formula(Family):
             shape | {"alpha": alpha} for shape in shapes for alpha in self.penalties(search, shape)
         ]
 
-    def paths(self, search: Search, grid: list[Settings]) -> list[SplitPath]:
+    def linear_paths(self, data: Dataset, grid: list[Settings]) -> list[LinearPath]:
+        """One for each shape, along its penalties."""
         runs = (list(run) for _, run in itertools.groupby(grid, lambda own: own.get(self.shape)))
-        return [
-            LinearPath([self.terms(search.data, run[-1])], list(map(_penalty, run))) for run in runs
-        ]
+        return [LinearPath([self.terms(data, run[-1])], list(map(_penalty, run))) for run in runs]
 
-    def plausible(self, search: Search, paths: list[SplitPath], errors: Floats) -> Floats:
+    def paths(self, search: Search, grid: list[Settings]) -> list[SplitPath]:
+        return [*self.linear_paths(search.data, grid)]
+
+    def plausible(self, search: Search, grid: list[Settings], errors: Floats) -> Floats:
         """Where a few values are measured many times, cross-validation only ever tests at those
         values, and is blind to a curve that swings between them."""
         if not self.shape or self.shape in search.fixed:
             return errors
-        swings, exact = _swings(paths, search.data), errors < 1e-6 * search.validation.variance
+        swings = _swings(self.linear_paths(search.data, grid), search.data)
+        exact = errors < 1e-6 * search.validation.variance
         return np.where((swings > max(_LARGEST_SWING, swings.min())) & ~exact, np.inf, errors)
 
     def fit(self, search: Search, settings: Settings, blocks: Blocks) -> Member:
@@ -120,4 +124,4 @@ class Formula(Family):
 
 
 def _penalty(settings: Settings) -> float:
-    return float(settings.get("penalty", settings.get("alpha", 0)))
+    return float(settings["penalty" if "penalty" in settings else "alpha"])

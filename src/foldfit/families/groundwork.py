@@ -19,7 +19,7 @@ from foldfit.families.family import Check, Family, Member, PerSplit, Search, Set
 from foldfit.families.smooth import AdditiveTerms
 from foldfit.families.transforms import TRANSFORMS, Transform
 from foldfit.graph.building import added, weighted_sum
-from foldfit.graph.nodes import Node
+from foldfit.graph.nodes import Function, Node
 from foldfit.linear.cholesky import solve_positive
 from foldfit.linear.formula import Formula
 from foldfit.linear.spectrum import Equations
@@ -71,10 +71,10 @@ class Base:
             tuned = terms.penalised(terms.tuned(summary) if variances is None else variances)
             return (formula := smooth_fit(summary, tuned)), (rows, summary, tuned, formula)
 
-        effects, (rows, *rest) = with_effects(
+        effects, (rows, summary, terms, formula) = with_effects(
             data.rows, data.slots.coded("identifier", "recurring"), fit
         )
-        return Base(effects, replace(data, rows=rows), *rest)
+        return Base(effects, replace(data, rows=rows), summary, terms, formula)
 
     @property
     def rows(self) -> Rows:
@@ -95,6 +95,10 @@ class Base:
 
     def place(self, metric: Metric) -> Node:
         return self.features.node(metric.scales)
+
+    def rounded_place(self, metric: Metric) -> Node:
+        """For a search of neighbours, in which equal rows must be equal to the last bit."""
+        return Function([self.place(metric)], "float32")
 
     def _worth_a_distance(self, sample: Rows, residuals: Floats) -> Mask:
         """Of many columns, those with the largest effects, and those that seem to interact.
@@ -153,11 +157,11 @@ class Groundwork:
         self._crowded = len(self.data) < min(_ROWS_FOR_A_COLUMN * columns, _SMALL)
 
     def _terms_for(self, train: Dataset) -> AdditiveTerms:
-        """Knots that reached into a forecast's future would leave the curves there unconstrained."""
+        """Knots in a forecast's future would leave the curves there unconstrained."""
         return self.terms if train.layout.times is None else AdditiveTerms.learn(train)
 
     def _choose_transform(self) -> tuple[Transform, Floats]:
-        """The transform that suits the additive fit best, in the user's units, and its variances."""
+        """That under which the additive fit errs least in the user's units, and its variances."""
         validation, wanted = self.search.validation, self.search.fixed.get("target_transform")
         transforms = [
             transform

@@ -8,12 +8,11 @@ import numpy as np
 from foldfit.blocks.rows import Floats, Rows
 from foldfit.errors import InputError, check_count
 from foldfit.families.blocks import Blocks
-from foldfit.families.distance import Metric
 from foldfit.families.family import Settings
 from foldfit.families.groundwork import Base, Flexible, Groundwork
 from foldfit.graph.building import added
 from foldfit.graph.neighbours import Rule
-from foldfit.graph.nodes import Function, Node
+from foldfit.graph.nodes import Node
 from foldfit.local.kriging import MOST_NEIGHBOURS, Kriging
 from foldfit.local.points import Points
 
@@ -22,11 +21,6 @@ def _check_k(flag: str, k: Any) -> int:
     if check_count(flag, k) > MOST_NEIGHBOURS:
         raise InputError(f"{flag} is at most {MOST_NEIGHBOURS} for kriging, not {k}.")
     return int(k)
-
-
-def _place(base: Base, metric: Metric) -> Node:
-    """Rounded, so that equal rows are equal to the last bit."""
-    return Function([base.place(metric)], "float32")
 
 
 class RegressionKriging(Flexible):
@@ -39,7 +33,7 @@ class RegressionKriging(Flexible):
 
     def predict(self, work: Groundwork, base: Base, grid: list[Settings], x: Floats) -> Floats:
         metric, ks = work.metrics_for(base).near, np.array([own["k"] for own in grid])
-        place, rows = _place(base, metric), base.rows
+        place, rows = base.rounded_place(metric), base.rows
         points = Rows(place.transform(rows.x), rows.y - base.node.transform(rows.x), rows.weights)
         path = Kriging(Points.of(points, always_merge=True), metric.noise).predict(
             place.transform(x), ks[-1]
@@ -48,6 +42,6 @@ class RegressionKriging(Flexible):
 
     def finish(self, work: Groundwork, base: Base, settings: Settings, left: Blocks) -> Node:
         metric = work.metrics.near
-        place = _place(base, metric)
+        place = base.rounded_place(metric)
         rule = Rule("kriging", settings["k"], np.ones(place.width), metric.noise)
         return added(base.node, left.less(base.node).neighbours(place, rule))

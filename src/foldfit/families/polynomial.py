@@ -4,8 +4,8 @@ from typing import Any
 
 from foldfit.bases import Polynomial, Terms
 from foldfit.bases.polynomial import term_count
-from foldfit.blocks.paths import SplitPath
 from foldfit.blocks.rows import Floats
+from foldfit.encoding.dataset import Dataset
 from foldfit.errors import check_count, check_flag
 from foldfit.families.family import Search, Settings
 from foldfit.families.formula import Formula, check_penalty
@@ -48,10 +48,10 @@ class Polynomials(Formula):
         alphas = [0.0] if ordinary else self.penalties(search, shapes[-1], faint=faint)
         return [shape | {"alpha": alpha} for shape in shapes for alpha in alphas]
 
-    def paths(self, search: Search, grid: list[Settings]) -> list[SplitPath]:
+    def linear_paths(self, data: Dataset, grid: list[Settings]) -> list[LinearPath]:
         degrees, alphas = (
             list(dict.fromkeys(own[name] for own in grid)) for name in ("degree", "alpha")
         )
-        largest: Any = self.terms(search.data, grid[-1])
+        largest: Any = self.terms(data, grid[-1])
         nested = [largest.with_basis(largest.basis.up_to(degree)) for degree in degrees[:-1]]
         return [LinearPath([*nested, largest], alphas)]

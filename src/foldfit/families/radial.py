@@ -3,12 +3,15 @@
 import numpy as np
 
 from foldfit.bases import RadialBasis, Terms
+from foldfit.blocks.paths import SplitPath
 from foldfit.blocks.rows import Floats
+from foldfit.encoding.dataset import Dataset
 from foldfit.errors import check_amount
-from foldfit.families.family import Search, Settings
+from foldfit.families.family import PerSplit, Search, Settings
 from foldfit.families.formula import Formula, check_penalty
 
 _CENTRES = 300
+_ROWS_FOR_A_CENTRE = 10  # with fewer, a bump around a tested row would rest on no training row
 
 
 class RadialBases(Formula):
@@ -26,3 +29,13 @@ class RadialBases(Formula):
 
     def basis(self, numbers: Floats, spreads: Floats, shape: Settings) -> Terms:
         return RadialBasis(_CENTRES, "gaussian", spreads * shape["width"]).learn(numbers)
+
+    def paths(self, search: Search, grid: list[Settings]) -> list[SplitPath]:
+        if len(search.data) >= _ROWS_FOR_A_CENTRE * _CENTRES:
+            return super().paths(search, grid)
+
+        def predict(train: Dataset, x: Floats) -> Floats:
+            found = [path.predict(train.rows, x) for path in self.linear_paths(train, grid)]
+            return np.concatenate(found)[:, :, 0]
+
+        return [PerSplit(search.data, predict)]

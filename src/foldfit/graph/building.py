@@ -67,7 +67,7 @@ def weighted_sum(parts: Sequence[Node], origin: Floats, weights: Floats, level: 
         else:
             nodes.append(Affine([part], own[:, None].copy(), start.copy()))
             continue
-        level -= start @ own
+        level -= float(start @ own)
     return added(*nodes, constant=level)
 
 

@@ -265,7 +265,7 @@ class Guard(Node):
         if tame.all():
             return predictions
         free = np.isfinite(predictions)
-        if self.lows is not None:
+        if self.lows is not None and self.highs is not None:
             numbers = x[:, self.slots]
             free &= ((numbers < self.lows) | (numbers > self.highs)).any(axis=1, keepdims=True)
         return np.where(free, predictions, np.clip(np.nan_to_num(predictions), self.low, self.high))

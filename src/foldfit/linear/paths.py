@@ -101,7 +101,7 @@ class LinearPath(Path):
     def errors_of_summaries(
         self, pairs: Callable[[bool], list[tuple[Summary, Summary]]], *, factored: bool
     ) -> Floats:
-        """Mean squared errors where the rows are gone. `pairs(factored)` gives each split's training
+        """Mean squared errors without the rows. `pairs(factored)` gives each split's training
         and test summaries: as factors if they are asked for, or if squares have lost digits."""
         pairs = cache(pairs)
 

@@ -122,7 +122,7 @@ class Pass:
 
 
 class Stream:
-    """Answers requests. `early` has the sums of the plain columns, if the survey could make them."""
+    """Answers requests. `early` has the plain columns' sums, if the survey could make them."""
 
     def __init__(
         self, run: Pass, pieces: list[Piece], workers: Workers, early: tuple[Pass, Answer] | None

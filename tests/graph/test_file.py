@@ -14,25 +14,34 @@ from hypothesis import strategies as st
 
 import foldfit
 from foldfit import InputError
-from foldfit.auto import model_file
+from foldfit.graph import file as model_file
 
 pytestmark = pytest.mark.filterwarnings("ignore::foldfit.FoldfitWarning")
 SAVED = Path(__file__).parents[1] / "saved_models"
 MODELS = sorted(SAVED.glob("*/*.model"))
 
 
+def resaved(model, folder):
+    model.save(folder / "again")
+    return foldfit.load(folder / "again")
+
+
 @pytest.mark.parametrize("path", MODELS, ids=lambda path: f"{path.parent.name}-{path.stem}")
 def test_saved_models_still_open_whole(path, tmp_path):
     model, new = foldfit.load(path), path.with_name("new.csv")
     expected = json.loads(path.with_name("expected.json").read_text())[path.stem]
-    assert model.predict(new) == pytest.approx(expected["prediction"], rel=1e-6)
-    assert model.predict_interval(new)[1] == pytest.approx(expected["upper"], rel=1e-6)
+    close = {"rel": 0, "abs": 1e-9 * model.summary["baseline_rmse"]}
+    for own in (model, resaved(model, tmp_path)):
+        assert own.predict(new) == pytest.approx(expected["prediction"], **close)
+        assert own.predict_interval(new)[1] == pytest.approx(expected["upper"], **close)
+        assert own.summary == model.summary
     model.report(tmp_path / "report.html")
     assert model.summary["chosen"] in (tmp_path / "report.html").read_text(encoding="utf-8")
 
 
 def test_the_saved_models_cover_every_kind():
-    text = "".join(np.load(path)["model.json"].tobytes().decode() for path in MODELS)
+    latest = SAVED.glob(f"format{model_file.FORMAT_VERSION}/*.model")
+    text = "".join(np.load(path)["model.json"].tobytes().decode() for path in latest)
     assert [kind for kind in model_file.KINDS if f'"kind": "{kind}"' not in text] == []
 
 

@@ -5,9 +5,9 @@ from functools import cache
 import numpy as np
 import polars as pl
 import pytest
-from foldfit.auto.families.members import Link
 
 import foldfit
+from foldfit.families.transforms import Transform
 
 pytestmark = pytest.mark.filterwarnings("ignore::foldfit.FoldfitWarning")
 
@@ -48,10 +48,10 @@ def test_strays_outside_a_streamed_sample_cost_next_to_nothing(tmp_path):
 def test_ordinary_targets_keep_their_logarithms(rng):
     y = rng.lognormal(size=1000)
     later = np.append(y, y.min() / 20)
-    np.testing.assert_array_equal(Link.suiting(y)[-1].forward(later), np.log(later))
+    np.testing.assert_array_equal(Transform.suiting(y)[-1].forward(later), np.log(later))
 
 
-@pytest.mark.parametrize(("low", "powers"), [(0, [1, 0.5]), (-1, [1])])
-def test_many_low_targets_are_no_strays(rng, low, powers):
+@pytest.mark.parametrize(("low", "names"), [(0, ["none", "sqrt"]), (-1, ["none"])])
+def test_many_low_targets_are_no_strays(rng, low, names):
     y = np.append(rng.lognormal(size=1000), np.full(20, low))
-    assert [link.power for link in Link.suiting(y)] == powers
+    assert [own.name for own in Transform.suiting(y)] == names

@@ -1,0 +1,106 @@
+"""What every registered family promises."""
+
+import numpy as np
+import polars as pl
+import pytest
+
+import foldfit
+from foldfit.auto.contest import search_for
+from foldfit.auto.options import Options
+from foldfit.auto.preparing import prepare_table
+from foldfit.auto.tuning import paths_of
+from foldfit.families import FAMILIES
+from foldfit.families.blocks import InMemory
+from foldfit.families.groundwork import Flexible
+from foldfit.tables.sources import Source
+
+pytestmark = pytest.mark.filterwarnings("ignore::foldfit.FoldfitWarning")
+every_family = pytest.mark.parametrize("name", FAMILIES)
+
+
+def table(rows=300, seed=0):
+    random = np.random.default_rng(seed)
+    (a, b), kind = random.uniform(-2, 2, (2, rows)), random.choice(["p", "q", "r"], rows)
+    y = np.sin(2 * a) + a + b / 2 + (kind == "p") + random.normal(0, 0.2, rows)
+    return pl.DataFrame({"a": a, "b": 1000 * b, "kind": kind, "y": y})
+
+
+def line_of(summary, name):
+    return next(line for line in summary["leaderboard"] if line["model"] == name)
+
+
+@every_family
+def test_a_path_equals_a_refit_at_each_setting(name):
+    family, options = FAMILIES[name], Options.of("y", {"folds": 3, "target_transform": "none"})
+    data = prepare_table(Source(table(), options.reading), options).data
+    search = search_for(data, [family], options, textbook=True)
+    grid, validation = family.grid(search), search.validation
+    found = np.concatenate([validation.predictions(p) for p in paths_of(family, search, grid)])
+    assert len(found) == len(grid)
+    for number in {0, len(grid) // 2, len(grid) - 1}:
+        folds = [validation.splits[fold] for fold in range(3)]
+        refits = np.concatenate(
+            [
+                family.fit(search, grid[number], InMemory(data.take(fold.train))).node.predict(
+                    data.rows.x[fold.test]
+                )
+                for fold in folds
+            ]
+        )
+        # Knots and scales come from all rows on a path, and from a fold's own in a refit.
+        exact = name in ("mean", "linear", "polynomial") and number == 0
+        limit = 1e-8 if exact else 0.3 if isinstance(family, Flexible) else 0.6
+        assert np.std(found[number] - refits) <= limit * np.std(refits - validation.y)
+
+
+@every_family
+def test_it_can_be_asked_for_and_learns(name):
+    model = foldfit.fit(table(), "y", models=[name])
+    assert model.summary["chosen"] == name
+    assert model.summary["description"][0].startswith(f"{name}: ")
+    assert model.score(table(500, seed=1))["r2"] > (-0.05 if name == "mean" else 0.6)
+
+
+@every_family
+def test_its_printed_settings_give_the_same_model(name, run):
+    table().write_csv("t.csv")
+    printed = run("fit", "t.csv", "--target", "y", "--models", name, "--out", "first").stdout
+    line = next(line for line in printed.splitlines() if line.startswith(">"))
+    settings = line.split(maxsplit=3)[3:] if name != "mean" else []
+    options = []
+    for setting in settings and settings[0].split(", "):
+        *words, value = setting.split() + [None] * (setting == "no interactions")
+        options += ["--" + "-".join(words), *[value] * bool(value)]
+    run("fit", "t.csv", "--target", "y", "--models", name, *options, "--out", "second")
+    first, second = foldfit.load("first"), foldfit.load("second")
+    np.testing.assert_allclose(first.predict("t.csv"), second.predict("t.csv"), atol=1e-9)
+
+
+@every_family
+def test_its_curve_passes_through_its_figure(name):
+    model = foldfit.fit(table(), "y", models=[name])
+    line, curve = line_of(model.summary, name), model._fitted.pictures["curves"].get(name)
+    assert bool(curve) == (name != "mean")
+    if curve:
+        at = curve["values"].index(line["settings"].get(curve["parameter"], 0))
+        assert curve["rmse"][at] == pytest.approx(line["cv_rmse"], rel=1e-12)
+
+
+def test_every_line_of_the_automatic_search_can_be_asked_for():
+    data = table()
+    lines = foldfit.fit(data, "y").summary["leaderboard"]
+    for line in lines:
+        if isinstance(FAMILIES.get(line["model"]), Flexible):
+            asked = foldfit.fit(data, "y", models=[line["model"]], **line["settings"]).summary
+            assert line_of(asked, line["model"]) == line | {
+                "cv_rmse": pytest.approx(line["cv_rmse"])
+            }
+    assert {line["model"] for line in lines} <= {*FAMILIES, "blend"}
+
+
+def test_a_blend_can_be_asked_for():
+    summary = foldfit.fit(table(), "y", models=["linear", "knn", "blend"]).summary
+    shares = line_of(summary, "blend")["settings"]
+    assert summary["chosen"] == "blend"
+    assert set(shares) == {"linear", "knn"}
+    assert sum(shares.values()) == pytest.approx(1)
