@@ -100,7 +100,7 @@ def test_no_family_learns_from_the_test_rows(rng, monkeypatch, name):
         data = table(x, y, t=np.arange(2200))
         foldfit.fit(data, "y", time="t", use=["column_0", "column_1"], models=[name])
         y[-400:], x[-200:] = 9 * y[-400:][::-1], 5 * x[-200:] + 2
-    first, second = (own.predictions[own.data.places < 2000] for own in found)
+    first, second = (own.predictions[np.argsort(own.data.places)][:-200] for own in found)
     assert len(first) >= 200
     np.testing.assert_allclose(first, second, rtol=1e-9)
 
