@@ -54,6 +54,10 @@ class Model:
         self._fitted, self._inputs = fitted, list(inputs)
         self._points = points  # of a one-column fit, for the report; never saved
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        # Without the search structures and shortcuts that predicting has built.
+        return Model, (model_file.as_saved(self._fitted), self._inputs, self._points)
+
     @property
     def summary(self) -> dict[str, Any]:
         """What was read, the leaderboard, the choice, the test error and the warnings."""

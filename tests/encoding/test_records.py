@@ -78,3 +78,40 @@ def test_a_dict_that_lacks_a_column_is_refused():
     row = {name: cells[0] for name, cells in USUAL.items() if name != "size"}
     with pytest.raises(foldfit.InputError, match="lacks 'size'"):
         model().predict(row)
+
+
+ROW = {name: cells[0] for name, cells in USUAL.items()}
+
+
+@pytest.mark.parametrize("tags", [[], ["a", 1, None], {"a": 1}, np.arange(3)])
+@pytest.mark.parametrize("size", [3.25, "3.25"])
+def test_a_list_among_the_cells_makes_no_more_rows(tags, size):
+    assert model().predict(ROW | {"tags": tags, "size": size}) == pytest.approx(
+        model().predict(ROW)
+    )
+
+
+def test_rows_may_spell_their_keys_differently():
+    shouted = {name.upper(): cell for name, cell in ROW.items()}
+    assert model().predict([ROW, shouted]) == pytest.approx(model().predict([ROW, ROW]))
+    assert model().predict(pd.Series(ROW)) == pytest.approx(model().predict(ROW))
+    assert model().predict([]).shape == (0,)
+
+
+def test_a_mistyped_key_is_noticed():
+    row = {name.replace("town", "twon"): cell for name, cell in ROW.items()}
+    with pytest.warns(foldfit.FoldfitWarning, match="'town' in no record"):
+        model().predict(row)
+
+
+def test_a_tiny_number_is_predicted_and_broken_text_is_refused():
+    assert model().predict(ROW | {"size": "1e-200"}) == model().predict(ROW | {"size": 0})
+    with pytest.raises(foldfit.InputError, match="cannot be read"):
+        model().predict(ROW | {"town": "\ud800"})
+
+
+def test_a_stored_index_is_read_if_a_model_needs_it(tmp_path):
+    frame = pl.DataFrame({"x": np.arange(30.0) % 7, "__index_level_0__": np.arange(30.0) ** 2})
+    frame.write_parquet(tmp_path / "t")
+    assert foldfit.read_table(tmp_path / "t").columns == ["x"]
+    assert foldfit.read_table(tmp_path / "t", "__index_level_0__").columns == frame.columns

@@ -1,5 +1,7 @@
 """What every registered family promises."""
 
+import pickle
+
 import numpy as np
 import polars as pl
 import pytest
@@ -104,3 +106,36 @@ def test_a_blend_can_be_asked_for():
     assert summary["chosen"] == "blend"
     assert set(shares) == {"linear", "knn"}
     assert sum(shares.values()) == pytest.approx(1)
+
+
+@every_family
+def test_it_pickles_after_predicting(name):
+    model = foldfit.fit(data := table(60), "y", models=[name], folds=2)
+    expected = model.predict(data)
+    np.testing.assert_array_equal(pickle.loads(pickle.dumps(model)).predict(data), expected)
+
+
+def test_a_held_trend_is_printed_and_can_be_asked_for(rng):
+    days = np.datetime64("2019-01-01") + np.arange(0, 1500, 5)
+    data = pl.DataFrame({"day": days, "y": np.arange(300) / 50 + rng.normal(size=300)})
+    data = data.with_columns(year=pl.col("day").dt.year())
+    line = line_of(foldfit.fit(data, "y").summary, "linear")
+    assert line["settings"]["hold"] == ["year"]
+    asked = foldfit.fit(data, "y", models=["linear"], folds=5, **line["settings"]).summary
+    assert line_of(asked, "linear")["cv_rmse"] == pytest.approx(line["cv_rmse"])
+    assert asked["coefficients"]["year"] == 0
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"width": 1, "bandwidth": 1}, "not both"),
+        ({"alpha": 1, "penalty": 1}, "not both"),
+        ({"hold": ["kind"]}, "no predictor of numbers"),
+        ({"target_transform": "log"}, "has no log"),
+        ({"models": ["additive"], "k": 3}, "no setting of additive"),
+    ],
+)
+def test_settings_that_cannot_hold_are_refused(options, message):
+    with pytest.raises(foldfit.InputError, match=message):
+        foldfit.fit(table(60), "y", **options)

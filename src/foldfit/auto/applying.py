@@ -14,7 +14,7 @@ from foldfit.blocks.workers import Budget
 from foldfit.encoding.dataset import scored_rows
 from foldfit.encoding.plan import Plan
 from foldfit.encoding.reader import read_pieces
-from foldfit.errors import InputError, warn
+from foldfit.errors import InputError, listing, warn
 from foldfit.graph.fitted import Fitted
 from foldfit.selection.metrics import Errors
 from foldfit.tables.sources import Source, is_dask_frame
@@ -47,6 +47,8 @@ def _each_batch(
                     results = [work(typed[span], [column[span] for column in cells], surprises)]
                     advance(span.stop - span.start, span.stop - span.start)
         notes = [f"{source.name}: {note}" for note in notes]
+        if absent := [name for name in plan.wanted if not plan.header.match(name)]:
+            notes.append(f"{source.name} has {listing(absent)} in no record, so that is blank.")
         for message in [*notes, *warnings, *surprises.conclude(source.name)]:
             warn(message)
         yield from results

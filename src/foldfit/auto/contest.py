@@ -76,10 +76,12 @@ class Contest:
 
     def leaderboard(self, built: Built) -> list[dict[str, Any]]:
         adjusted = {name: member.adjusted for name, member in built.members.items()}
-        lines = [
-            (e.family.name, e.settings | adjusted.get(e.family.name, {}), e.error)
-            for e in self.entries
-        ]
+        slots = self.search.data.slots
+        held = {"hold": [slots.column_of(own) for own in slots.ignored]} if slots.ignored else {}
+        lines = []
+        for entry in self.entries:
+            settings = entry.settings | adjusted.get(entry.family.name, {})
+            lines.append((entry.family.name, settings and settings | held, entry.error))
         if self.blend:
             lines.append((BLEND, *self.blend))
         in_units = self.search.validation.loss.in_units
@@ -162,11 +164,11 @@ def run_contest(
         families = [FAMILIES[name] for name in dict.fromkeys(["mean", *named])]
     blends = not named or BLEND in options.models
     textbook = not blends and all(own.textbook for own in families)
-    search = (
-        search_for(data, families, options, textbook=True)
-        if textbook
-        else _guarded_search(data, families, options)
-    )
+    if textbook or options.hold:
+        held = data.ignoring(sorted(set(map(data.slots.number_of, options.hold))))
+        search = search_for(held, families, options, textbook=textbook)
+    else:
+        search = _guarded_search(data, families, options)
     margin, errors_of = _margin(search), None
     if every_row and textbook and all(isinstance(own, Formula) for own in families[1:]):
         errors_of, margin = every_row[0], policy.tie_margin(every_row[1])

@@ -48,6 +48,7 @@ def split_reading(
 class Options(Asked):
     models: tuple[str, ...] = ()  # none asks for the automatic search
     settings: dict[str, Any] = field(default_factory=dict)  # of families: these are not searched
+    hold: tuple[str, ...] = ()  # columns whose trend is held level
     folds: int | None = None
     test: Any = None
     seed: int = 0
@@ -62,7 +63,7 @@ class Options(Asked):
         reading, rest = split_reading(given, sorted(own | tunable))
         values = {name: value for name, value in rest.items() if value is not None}
         settings = {name: values.pop(name) for name in sorted(values.keys() - own)}
-        for name in values.keys() & {"use", "drop", "categorical", "models"}:
+        for name in values.keys() & {"use", "drop", "categorical", "models", "hold"}:
             values[name] = as_names(values[name])
         for name, least in (("folds", 2), ("seed", 0), ("threads", 1)):
             if name in values:
@@ -101,6 +102,7 @@ def _models(given: Sequence[str], settings: dict[str, Any]) -> tuple[str, ...]:
         if models & set(names) or (setting == "degree" and value == 1 and "linear" in named):
             continue
         if named - {BLEND} or (models and not FAMILIES[names[0]].textbook):
-            raise InputError(f"--{setting} needs {' or '.join(names)} among --models.")
+            chosen = f"it is no setting of {', '.join(sorted(models))}"
+            raise InputError(f"--{setting} needs {' or '.join(names)} among --models: {chosen}.")
         models |= {names[0]} if FAMILIES[names[0]].textbook else set()
     return tuple(name for name in [*FAMILIES, BLEND] if name in models)

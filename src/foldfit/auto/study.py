@@ -23,6 +23,7 @@ _CLOSE = 0.02  # how much larger a mean loss may be before its setting under- or
 _MOST_VALUES, _MOST_TRAINING_SCORES = 1000, 5000
 _OPTIONS_OF_FIT_ALONE = {
     "models": "the setting that it varies decides the model",
+    "hold": "it uses every column as it is",
     "memory": "it reads the whole table into memory",
     "scheduler": "it runs in this process",
 }
@@ -131,24 +132,16 @@ def study(
     grid = [plain | options.settings | {parameter: value} for value in values]
     (path,) = paths_of(FAMILIES[name], Search(known, validation, {}, 0, 0), grid)
     trains = (splits[number].train for number in range(len(splits)))
-    training = CrossValidation(
-        known.rows, [Split(own, own[:_MOST_TRAINING_SCORES]) for own in trains]
-    )
-    train_errors, validation_errors, testing = (
-        training.errors(path),
-        validation.errors(path),
-        _testing(known, test),
-    )
+    seen = [Split(own, own[:_MOST_TRAINING_SCORES]) for own in trains]
+    train_errors = CrossValidation(known.rows, seen).errors(path)
+    validation_errors, testing = validation.errors(path), _testing(known, test)
     best = choose(grid, validation_errors, policy.EXACT_TIE, validation.variance)
     predictions = testing.predictions(path)
     test_errors, in_units = testing.error(predictions), validation.loss.in_units
     curve = []
+    close = (1 + _CLOSE) * validation_errors[best] + policy.NOISE_FLOOR * validation.variance
     for place, value in enumerate(values):
-        simpler = (place < best) == (parameter == "degree")
-        worse = (
-            validation_errors[place]
-            > (1 + _CLOSE) * validation_errors[best] + policy.NOISE_FLOOR * validation.variance
-        )
+        simpler, worse = (place < best) == (parameter == "degree"), validation_errors[place] > close
         verdict = "close" if not worse else "underfits" if simpler else "overfits"
         curve.append(
             {

@@ -79,7 +79,7 @@ def conclude(
     }
     if held := [data.slots.numbers[slot] for slot in contest.search.data.slots.ignored]:
         summary["notes"].append(
-            "trends that repeat a date's, or that failed on later rows, are held level: "
+            "trends that repeat a date's, failed on later rows or were named are held level: "
             f"{listing(held)}"
         )
     summary["warnings"] = [

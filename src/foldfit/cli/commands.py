@@ -73,7 +73,7 @@ def _keywords(arguments: dict[str, Any], *others: str) -> dict[str, Any]:
     options = {
         name: value for name, value in arguments.items() if name not in ("data", "as_json", *others)
     }
-    for name in options.keys() & {"use", "drop", "categorical", "models", "keep"}:
+    for name in options.keys() & {"use", "drop", "categorical", "models", "hold", "keep"}:
         rows = csv.reader(options[name] or [], skipinitialspace=True)
         options[name] = [cell.strip() for row in rows for cell in row if cell.strip()]
     return options
@@ -135,6 +135,9 @@ def fit(
     target_transform: Annotated[
         str | None,
         _option("--target-transform", "NAME", "For the flexible methods: none, sqrt or log."),
+    ] = None,
+    hold: Annotated[
+        list[str] | None, _option("--hold", "A,B", "Hold these level; a date keeps its seasons.")
     ] = None,
     folds: Folds = None,
     test: Test = None,

@@ -138,17 +138,13 @@ def labelled_rows(
         if (weights < 0).any():
             raise InputError(f"The --weights column {schema.weights!r} has negative values.")
         if not weights.all():
-            typed, places, weights = (
-                typed.filter(weights > 0),
-                places[weights > 0],
-                weights[weights > 0],
-            )
+            kept = weights > 0
+            typed, places, weights = typed.filter(kept), places[kept], weights[kept]
     x, draws = schema.matrix(typed), draws[places]
     for column in schema.columns:  # AA and Aa hash alike, but are not copies
         if column.levels and column.ranks.any():
-            draws = draws + column.ranks[x[:, schema.slot_of[column.name]].astype(int)].astype(
-                np.uint64
-            )
+            codes = x[:, schema.slot_of[column.name]].astype(int)
+            draws = draws + column.ranks[codes].astype(np.uint64)
     layout = Layout(draws)
     if schema.group in typed.columns:
         name = _complete(typed, schema.group or "", "--group").name

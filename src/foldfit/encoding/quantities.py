@@ -59,10 +59,10 @@ def _is_unit(unit: str, seen: Evidence) -> bool:
     return money or bool(re.fullmatch(UNITS, unit.strip().rstrip("."), re.IGNORECASE))
 
 
-def _fault(seen: Evidence, mark: str) -> str:
+def _fault(seen: Evidence, mark: str, smallest: float = SMALLEST_RANGE) -> str:
     if len(signs := sorted(seen.of("currency"))) > 1:
         return f"mixes {listing(signs)}. Convert it to one currency, or --drop it."
-    if (largest := seen.range(mark).largest) and not SMALLEST_RANGE <= largest <= LARGEST_VALUE:
+    if (largest := seen.range(mark).largest) and not smallest <= largest <= LARGEST_VALUE:
         return (
             f"has {largest:g} as its largest number, which must lie between {SMALLEST_RANGE:g} "
             f"and {LARGEST_VALUE:g} in size. Rescale the column."
@@ -123,9 +123,8 @@ def as_trained(trained: Spelling, largest: float, own: Spelling, seen: Evidence)
     """For new cells, whose decimal mark is `own`. `largest` is training's largest number."""
     units, main = [[*spellings] for spellings in trained.units], trained.units[0][0].strip()
     places = {unit_key(unit): place for place, spellings in enumerate(units) for unit in spellings}
-    fault = (
-        _fault(seen, own.decimal) or own.fault or _percent_fault(seen, own.decimal, main, largest)
-    )
+    fault = _fault(seen, own.decimal, smallest=0) or own.fault
+    fault = fault or _percent_fault(seen, own.decimal, main, largest)
     for unit in sorted({"", *seen.of("number")} - {*trained.marks}):
         if unit and unit_key(unit) not in places:
             if not _is_unit(unit, seen):

@@ -85,18 +85,18 @@ def _days(cell: Any) -> float:
     return (cell - _EPOCH) // _MICROSECOND / 86_400e6
 
 
-def _rows(data: Any) -> Sequence[Mapping[str, Any]]:
+def _rows(data: Any) -> Sequence[Mapping[str, Any]] | None:
     if isinstance(data, dict):
         return [data]
     if isinstance(data, list) and len(data) <= _MOST_ROWS:
-        return data if all(isinstance(row, dict) for row in data) else []
+        return data if all(isinstance(row, dict) for row in data) else None
     if isinstance(data, pl.DataFrame) and len(data) <= _MOST_ROWS:
         return data.to_dicts()
     if type(data).__module__.startswith("pandas") and data.ndim == 2 and len(data) <= _MOST_ROWS:
         names = data.columns.tolist()
         if len(set(names)) == len(names):
             return [dict(zip(names, row, strict=True)) for row in data.to_numpy(object).tolist()]
-    return []
+    return None
 
 
 class Records:
@@ -117,6 +117,8 @@ class Records:
         self._often_blank = [column for column in schema.columns if column.blank_share]
 
     def matrix(self, data: Any) -> Floats | None:
+        if isinstance(data, list) and not data:
+            return np.empty((0, len(self._owners)))
         if not self._converters or not (rows := _rows(data)):
             return None
         try:

@@ -13,10 +13,10 @@ from foldfit.blocks.threads import spans
 from foldfit.encoding.levels import are_one_level, as_written, by_level, level_keys
 from foldfit.encoding.plan import Plan
 from foldfit.encoding.spelling import Spelling
-from foldfit.errors import InputError, listing
+from foldfit.errors import InputError, listing, suggestion
 from foldfit.tables import numbers
 from foldfit.tables.options import Reading
-from foldfit.tables.table import Header
+from foldfit.tables.table import Header, fold_name
 
 _DAY = 86_400e6  # microseconds
 _MOST_DENSE_LEVELS, _MOST_DENSE_TERMS = 120, 1200
@@ -124,6 +124,18 @@ class Slots:
     trend: int  # the number that says when a row happened, or -1
     clock: int  # the trend or else the first date, or -1
     ignored: list[int] = field(default_factory=list)  # numbers that are held at their mean
+
+    def column_of(self, number: int) -> str:
+        return self.numbers[number].removesuffix(" (days)")
+
+    def number_of(self, column: str) -> int:
+        """A column's own value, or a date's days."""
+        names = [self.column_of(number) for number in range(len(self.numbers))]
+        if (folded := fold_name(column)) not in (known := list(map(fold_name, names))):
+            raise InputError(
+                f"{column!r} is no predictor of numbers or dates. {suggestion(column, names)}"
+            )
+        return names.index(column) if column in names else known.index(folded)
 
     def coded(self, *uses: str) -> list[tuple[int, int]]:
         """(matrix column, levels) of the codes with these uses."""

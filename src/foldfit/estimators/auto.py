@@ -40,6 +40,7 @@ class AutoRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         width: float | None = None,
         smoothing: float | None = None,
         target_transform: str | None = None,
+        hold: Any = None,
         folds: int | None = None,
         seed: int = 0,
         threads: int | None = None,

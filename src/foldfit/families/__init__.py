@@ -33,6 +33,8 @@ def register(*families: Family) -> None:
 
 
 def family(name: str) -> Family:
+    """In any case."""
+    name = next((own for own in FAMILIES if own.lower() == name.lower()), name)
     if name not in FAMILIES:
         raise InputError(f"There is no model {name!r}. {suggestion(name, FAMILIES)}")
     return FAMILIES[name]

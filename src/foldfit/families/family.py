@@ -12,6 +12,7 @@ from foldfit.blocks.rows import Floats, Rows, Splits
 from foldfit.blocks.threads import parallel_map
 from foldfit.encoding.dataset import Dataset
 from foldfit.encoding.schema import Schema
+from foldfit.errors import InputError
 from foldfit.families.blocks import Blocks, InMemory
 from foldfit.families.transforms import Transform
 from foldfit.graph.nodes import Node
@@ -78,6 +79,13 @@ class Family(ABC):
     readable: ClassVar[bool] = False  # whether its coefficients mean something to a reader
     diverges: ClassVar[bool] = False  # whether one far row could let it outshout a blend
     fits_identifiers: ClassVar[bool] = False  # or else gets the target less their effects
+
+    def fixed_alternative(self, search: Search) -> list[Settings]:
+        """For settings that say one thing in different units: the grid, if one is fixed."""
+        given = [name for name in self.settings if name in search.fixed]
+        if len(given) > 1:
+            raise InputError(f"Give --{given[0]} or --{given[1]}, not both.")
+        return [{name: search.fixed[name]} for name in given]
 
     def grid(self, search: Search) -> list[Settings]:
         """The settings to try, given those that are fixed."""

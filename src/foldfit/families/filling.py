@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import compress
 
 import numpy as np
 
@@ -43,11 +44,9 @@ class Filling:
         """The numbers, with their means for those that are missing or ignored."""
         slots, means = np.arange(len(self.means)), self.means
         node, held = Impute([INPUT], slots, means), np.isin(slots, self.slots.ignored)
-        return (
-            Clip([node], np.where(held, means, -np.inf), np.where(held, means, np.inf))
-            if held.any()
-            else node
-        )
+        if not held.any():
+            return node
+        return Clip([node], np.where(held, means, -np.inf), np.where(held, means, np.inf))
 
     def numbers(self, x: Floats) -> Floats:
         return self.filled.evaluate(x)
@@ -137,10 +136,8 @@ class FormulaTerms(Terms):
         return terms if terms.flags.forc else np.ascontiguousarray(terms)
 
     def expand_exactly(self, x: Floats) -> Doubled:
-        lead, exact = (
-            np.hstack(self._leading(x)),
-            self.basis.expand_exactly(self.filling.numbers(x)),
-        )
+        lead = np.hstack(self._leading(x))
+        exact = self.basis.expand_exactly(self.filling.numbers(x))
         return Doubled(np.hstack([lead, exact.high]), np.hstack([0 * lead, exact.low]))
 
     @property
@@ -159,12 +156,8 @@ class FormulaTerms(Terms):
 
     def names(self, columns: Sequence[str]) -> list[str]:
         """`columns` names the numbers, and then every level of every dense category."""
-        numbers, names = list(columns[: len(self.filling.means)]), []
-        names += [
-            f"{n} is missing"
-            for n, gaps in zip(numbers, self.filling.slots.incomplete, strict=True)
-            if gaps
-        ]
+        numbers = list(columns[: len(self.filling.means)])
+        names = [f"{name} is missing" for name in compress(numbers, self.filling.slots.incomplete)]
         start = len(numbers)
         for shares in self.filling.shares:
             names += [columns[start + n] for n in range(len(shares)) if n != shares.argmax()]

@@ -169,7 +169,10 @@ class Groundwork:
             if wanted in (None, transform.name)
         ]
         if not transforms:
-            raise InputError(f"The target has values too low for --target-transform {wanted}.")
+            raise InputError(
+                f"The target goes down to {self.data.y.min():g}, which has no {wanted}. Give "
+                "another --target-transform, or leave it out."
+            )
 
         def summary(data: Dataset, terms: AdditiveTerms) -> Summary:
             y = np.hstack([transform.forward(data.rows.y) for transform in transforms])

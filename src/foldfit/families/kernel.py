@@ -29,8 +29,8 @@ class Kernel(Family):
     textbook = True
 
     def grid(self, search: Search) -> list[Settings]:
-        if fixed := [{name: search.fixed[name]} for name in self.settings if name in search.fixed]:
-            return fixed[:1]
+        if fixed := self.fixed_alternative(search):
+            return fixed
         validation, columns = search.validation, max(len(search.data.slots.numbers), 1)
         fewest = validation.fewest_training_rows
         widths = np.geomspace(

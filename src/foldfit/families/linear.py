@@ -2,7 +2,6 @@
 
 from foldfit.bases import PlainTerms, Terms
 from foldfit.blocks.rows import Floats
-from foldfit.errors import InputError
 from foldfit.families.family import Search, Settings
 from foldfit.families.formula import Formula, check_penalty
 
@@ -25,8 +24,7 @@ class Linear(Formula):
         return PlainTerms(len(spreads))
 
     def grid(self, search: Search) -> list[Settings]:
-        fixed = [{name: search.fixed[name]} for name in self.settings if name in search.fixed]
-        if len(fixed) > 1:
-            raise InputError("Give --alpha or --penalty, not both.")
-        penalties = [] if fixed else self.penalties(search, {}, faint=True)
-        return fixed or [{"penalty": own} if own else {"alpha": 0.0} for own in penalties]
+        if fixed := self.fixed_alternative(search):
+            return fixed
+        penalties = self.penalties(search, {}, faint=True)
+        return [{"penalty": own} if own else {"alpha": 0.0} for own in penalties]

@@ -65,34 +65,26 @@ class AdditiveTerms(Terms):
         # The effects feed the distance, where too much detail does harm.
         columns = max(len(origins), 1)
         wanted = max(len(data) ** (1 / 3) + 1.5, min(len(data) ** 0.5, 20 / columns))
-        most = int(
-            np.clip(min(wanted, np.clip(len(data) // 2, 150, 900) // columns - 2), 0, _MOST_COSINES)
-        )
+        affordable = np.clip(len(data) // 2, 150, 900) // columns - 2
+        most = int(np.clip(min(wanted, affordable), 0, _MOST_COSINES))
         knots, angles, cosines = [], [], []
         for values, shaped in zip(ordered.T, ((warped - centres) / spreads).T, strict=True):
             at = np.flatnonzero(np.concatenate([[True], values[1:] > values[:-1]]))
             places = (np.arange(len(at)) + 0.5) / len(at)  # a few values are evenly spaced
             if len(at) > _KNOTS:
-                at = np.unique(
-                    np.searchsorted(
-                        values, values[np.linspace(0, len(values) - 1, _KNOTS).astype(int)]
-                    )
-                )
+                quantiles = values[np.linspace(0, len(values) - 1, _KNOTS).astype(int)]
+                at = np.unique(np.searchsorted(values, quantiles))
                 level = np.clip(shaped[at], -_WARPED_REACH, _WARPED_REACH)
-                places = (
-                    np.linspace(0, 1, len(at)) + (level - level[0]) / (np.ptp(level) or 1)
-                ) / 2
+                by_value = (level - level[0]) / (np.ptp(level) or 1)
+                places = (np.linspace(0, 1, len(at)) + by_value) / 2
             knots.append(values[at])
             angles.append(np.pi * places)
             cosines.append(min(len(at) - 1, most) if len(at) > 2 else 0)
         numbers = data.rows.x[:, : len(origins)]
-        lows, highs = (
-            np.fmin(np.fmin.reduce(numbers), filling.means),
-            np.fmax(np.fmax.reduce(numbers), filling.means),
-        )
-        margins = (highs - lows) * np.where(
-            np.arange(len(lows)) == data.slots.trend, _TREND_MARGIN, _MARGIN
-        )
+        lows = np.fmin(np.fmin.reduce(numbers), filling.means)
+        highs = np.fmax(np.fmax.reduce(numbers), filling.means)
+        is_trend = np.arange(len(lows)) == data.slots.trend
+        margins = (highs - lows) * np.where(is_trend, _TREND_MARGIN, _MARGIN)
         warp = origins, units, centres, spreads, _WARPED_REACH
         ranges = filling.means, filling.spreads, lows, highs, margins
         level = np.zeros(2 * len(origins) + sum(cosines))
@@ -149,11 +141,10 @@ class AdditiveTerms(Terms):
         gram, cross = summary.matrix[:count, :count], summary.matrix[:count, count + target]
         total = max(summary.squares[count + target], 1e-300)
         size = len(_KINDS) * (len(self.filling.means) + len(self.filling.shares))
-        variances = np.full(
-            size, 2 * summary.rows / summary.weight / max(len(np.unique(groups)), 1)
-        )
+        unknowns = len(np.unique(groups))
+        variances = np.full(size, 2 * summary.rows / summary.weight / max(unknowns, 1))
         # Some imaginary evidence holds each variance near a small one: more, the more there are.
-        crowding = len(np.unique(groups)) / summary.rows
+        crowding = unknowns / summary.rows
         doubt, usual = max(0.2 + 0.3 * crowding, 0.3), 3 / summary.weight / max(3 * crowding, 1)
         for _ in range(10 if count < 400 else 6) if count else []:
             prior = (variances[groups] * multiples).sum(axis=0)

@@ -84,11 +84,8 @@ class StoredRows:
         """One piece's rows, under a name that no earlier model has used."""
         cell = cells.of(rows.x).astype(np.uint16)
         order = np.argsort(cell, kind="stable")
-        records = (
-            np.column_stack([rows.x, rows.y, rows.all_weights])
-            .astype("<f8", copy=False)
-            .take(order, axis=0)
-        )
+        records = np.column_stack([rows.x, rows.y, rows.all_weights]).astype("<f8", copy=False)
+        records = records.take(order, axis=0)
         counts = np.bincount(cell)
         used = np.flatnonzero(counts)
         starts = (np.cumsum(counts) - counts)[used]
@@ -176,10 +173,8 @@ class StoredRows:
         return found
 
     def read(self, partition: Indices) -> Rows:
-        records, at = (
-            np.empty((self.runs[partition, _COUNT].sum(), self.lows.shape[1] + 2), "<f8"),
-            0,
-        )
+        shape = self.runs[partition, _COUNT].sum(), self.lows.shape[1] + 2
+        records, at = np.empty(shape, "<f8"), 0
         for number, _, start, count, checksum in self.runs[partition]:
             run, name = records[at : at + count], self.files[number]
             try:

@@ -23,6 +23,8 @@ def settings(line: dict[str, Any]) -> str:
     for name, value in line["settings"].items():
         if isinstance(value, str):
             words += [f"{name.replace('_', ' ')} {value}"] * (value not in ("none", "as is"))
+        elif name == "hold":
+            words.append(f"hold {','.join(value)}")
         elif name == "smoothing":
             words += [f"smoothing {value:g}"] * (value != 1)
         elif name == "interactions":

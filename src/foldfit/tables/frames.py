@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from contextlib import suppress
 from typing import Any
 
@@ -13,7 +13,7 @@ from foldfit.errors import InputError
 from foldfit.tables.header import column_names
 from foldfit.tables.numbers import spell_exactly
 from foldfit.tables.options import check_width
-from foldfit.tables.table import Header, Table
+from foldfit.tables.table import Header, Table, fold_name
 
 _STORED_INDEX = re.compile(r"__index_level_\d+__|__null_dask_index__")
 _WEEKDAYS, _MONTHS = (
@@ -56,7 +56,7 @@ def _from_cells(cells: list[Any]) -> pl.Series:
     blank = [cell is None or str(cell == cell) in ("False", "<NA>") for cell in cells]
     kept = [None if gone else cell for cell, gone in zip(cells, blank, strict=True)]
     if len({type(cell) for cell in kept if cell is not None}) == 1:
-        with suppress(TypeError, OverflowError):
+        with suppress(TypeError, OverflowError, pl.exceptions.PolarsError):
             if (typed := pl.Series(kept)).dtype != pl.Object:
                 return typed
     return _as_text(kept, blank)
@@ -78,10 +78,23 @@ def _unwrapped(cells: pl.Series) -> pl.Series:
 
 
 def is_record(data: Any) -> bool:
-    """Whether it is one row, as a dict of cells. A dict of columns is a frame."""
-    if not isinstance(data, Mapping):
-        return False
-    return all(isinstance(cell, str) or not hasattr(cell, "__len__") for cell in data.values())
+    """Whether it is one row. A dict is a frame instead if every value is a column."""
+    if hasattr(data, "iloc"):
+        return bool(data.ndim == 1)
+    cells = data.values() if isinstance(data, Mapping) else ()
+    return any(isinstance(cell, str | Mapping) or not hasattr(cell, "__len__") for cell in cells)
+
+
+def _from_records(rows: list[Any]) -> tuple[list[Any], list[pl.Series]]:
+    """Keys that differ only in case or spacing are one column, unless some row has both."""
+    keys = list(dict.fromkeys(key for row in rows for key in row))
+    folded = {key: fold_name(str(key)) for key in keys}
+    if len(set(folded.values())) < len(keys):
+        firsts = {own: key for key, own in reversed(folded.items())}
+        renamed = [{firsts[folded[key]]: cell for key, cell in row.items()} for row in rows]
+        if list(map(len, renamed)) == list(map(len, rows)):
+            rows, keys = renamed, [key for key in keys if firsts[folded[key]] == key]
+    return keys, [_from_cells([row.get(key) for row in rows]) for key in keys]
 
 
 def as_polars(data: Any) -> pl.DataFrame:
@@ -93,8 +106,7 @@ def as_polars(data: Any) -> pl.DataFrame:
         elif isinstance(data, np.ndarray) and data.ndim == 2:
             labels, columns = [""] * data.shape[1], [_from_array(column) for column in data.T]
         elif isinstance(data, list) and all(isinstance(row, Mapping) for row in data):
-            labels = list(dict.fromkeys(name for row in data for name in row))
-            columns = [_from_cells([row.get(name) for row in data]) for name in labels]
+            labels, columns = _from_records(data)
         elif isinstance(data, pl.DataFrame | Mapping | list) or hasattr(data, "__arrow_c_stream__"):
             frame = pl.DataFrame(data, strict=False, infer_schema_length=None)
             labels, columns = frame.columns, frame.get_columns()
@@ -103,16 +115,21 @@ def as_polars(data: Any) -> pl.DataFrame:
                 f"data must be a path, or a pandas, Polars, PyArrow or Dask frame, not a "
                 f"{type(data).__name__}."
             )
-    except (TypeError, pl.exceptions.PolarsError) as error:
+    except (TypeError, UnicodeError, pl.exceptions.PolarsError) as error:
         raise InputError(f"The data cannot be read as a table: {error}") from None
     names = column_names([str(label) for label in labels], len(columns))
     return pl.DataFrame(dict(zip(names, map(_unwrapped, columns), strict=True)))
 
 
-def read_frame(data: Any, source: str, *, sparse: bool = False) -> Table:
+def read_frame(
+    data: Any, source: str, needed: Collection[str] = (), *, sparse: bool = False
+) -> Table:
+    """A stored index is no column, unless it is `needed` by name."""
     cells = as_polars(data)
     check_width(cells.width, source)
-    indexes = list(filter(_STORED_INDEX.fullmatch, cells.columns))
+    indexes = [
+        name for name in cells.columns if _STORED_INDEX.fullmatch(name) and name not in needed
+    ]
     cells, facts = cells.drop(indexes), ("a frame's stored index is left out",) * bool(indexes)
     named, sparse = not isinstance(data, np.ndarray), sparse or isinstance(data, list)
     sparse = sparse or is_record(data)

@@ -66,9 +66,11 @@ def _aligned_rows(content: Content, most: int) -> int:
     return group * max(min(most, 2**17) // group, 1)
 
 
-def _read_rows(content: Content, name: str, start: int, count: int, rows: int, _: object) -> Table:
+def _read_rows(
+    content: Content, name: str, reading: Reading, start: int, count: int, rows: int, _: object
+) -> Table:
     cells = pl.scan_parquet(content, glob=False).slice(start, count).collect()
-    table = read_frame(cells.rechunk() if count < rows else cells, name)
+    table = read_frame(cells.rechunk() if count < rows else cells, name, reading.names)
     return replace(table, starts_file=not start, ends_file=start + count >= rows)
 
 
@@ -189,7 +191,7 @@ def cut(
     step = _aligned_rows(content, max(rows * size // whole, 256)) if size and rows else 2**31
     return [
         (
-            partial(_read_rows, content, name, start, step, rows),
+            partial(_read_rows, content, name, reading, start, step, rows),
             whole * min(step, rows - start) // max(rows, 1),
         )
         for start in range(0, rows or 1, step)

@@ -111,7 +111,7 @@ class Source:
             return [
                 Piece(partial(_read_part, *at), 1, p) for at, p in zip(ends, parts, strict=True)
             ]
-        table = read_frame(self.data, "The data")
+        table = read_frame(self.data, "The data", self.reading.names)
         step = max(size // (8 * table.cells.width + 1), 1) if size else len(table) + 1
         slices = [
             replace(table, cells=table.cells[at : at + step])

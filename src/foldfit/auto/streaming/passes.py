@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 import polars as pl
 
-from foldfit.bases import PlainTerms
+from foldfit.bases import PlainTerms, Terms
 from foldfit.blocks.copies import Hashes
 from foldfit.blocks.rows import Folds, Indices, Rows
 from foldfit.blocks.workers import Piece, Workers
@@ -22,7 +22,6 @@ from foldfit.encoding.schema import Schema
 from foldfit.families.blocks import Reduction, Sums
 from foldfit.families.filling import FormulaTerms
 from foldfit.families.transforms import Transform
-from foldfit.graph.nodes import Node
 from foldfit.selection.splits import FOLD_SHUFFLE, TEST_SHUFFLE
 from foldfit.tables.table import Table
 
@@ -50,16 +49,13 @@ class Target(NamedTuple):
     """What is fitted: the transformed target, less some predictions."""
 
     transform: Transform = Transform()
-    offsets: tuple[Any, ...] = ()
+    offsets: tuple[Any, ...] = ()  # nodes
 
     def of(self, rows: Rows) -> Rows:
-        nodes: tuple[Node, ...] = self.offsets
-        return replace(
-            rows,
-            y=reduce(
-                np.subtract, (n.transform(rows.x) for n in nodes), self.transform.forward(rows.y)
-            ),
-        )
+        y = self.transform.forward(rows.y)
+        for node in self.offsets:
+            y = y - node.transform(rows.x)
+        return replace(rows, y=y)
 
 
 class Request(NamedTuple):
@@ -68,21 +64,16 @@ class Request(NamedTuple):
     over: str  # "all" rows, the "training" ones, or each of the "folds" and then the test rows
 
     @property
-    def plain_terms(self) -> FormulaTerms | None:
+    def plain_terms(self) -> Terms | None:
         terms = self.reduction.terms if isinstance(self.reduction, Sums) else None
-        return (
-            terms
-            if isinstance(terms, FormulaTerms) and isinstance(terms.basis, PlainTerms)
-            else None
-        )
+        plain = isinstance(terms, FormulaTerms) and isinstance(terms.basis, PlainTerms)
+        return terms if plain else None
 
     def of(self, rows: Rows, folds: list[Indices], test: Indices) -> Answer:
         rows, reduction = self.target.of(rows), self.reduction
         if (terms := self.plain_terms) and isinstance(reduction, Sums):  # once, not for each fold
-            rows, reduction = (
-                replace(rows, x=terms.expand(rows.x)),
-                Sums(PlainTerms(terms.count), reduction.factored),
-            )
+            rows = replace(rows, x=terms.expand(rows.x))
+            reduction = Sums(PlainTerms(terms.count), reduction.factored)
         if self.over == "all":
             return [reduction(rows, None)]
         parts = [*folds, test] if self.over == "folds" else [np.sort(np.concatenate(folds))]
@@ -129,10 +120,8 @@ class Stream:
     ) -> None:
         self.run, self.pieces, self.workers = run, run.reader.plan.reading_text(pieces), workers
         self.asked, self._job, self._early = False, local(), None
-        if early and all(
-            np.array_equal(getattr(early[0], n), getattr(run, n))
-            for n in ("test_cuts", "fold_cuts")
-        ):
+        cuts = ("test_cuts", "fold_cuts")
+        if early and all(np.array_equal(getattr(early[0], n), getattr(run, n)) for n in cuts):
             self._early = early[1]
 
     def _answer(self, requests: list[Request]) -> list[Answer]:
@@ -181,9 +170,8 @@ class Stream:
                     if isinstance(results[number], BaseException):
                         raise results[number]
                 asked = {n: own for n, own in results.items() if isinstance(own, Request)}
-                answers = dict(
-                    zip(asked, self._answer([*asked.values()]) if asked else [], strict=True)
-                )
+                found = self._answer([*asked.values()]) if asked else []
+                answers = dict(zip(asked, found, strict=True))
         finally:
             for queue in replies:
                 queue.put(None)

@@ -58,12 +58,10 @@ class _Tally:
         for name, count in other.blanks.items():
             self.blanks[name] += count
         for name, levels in self.levels.items():
-            self.levels[name] = (
-                pl.concat([levels, other.levels[name]]).unique().head(MOST_LEVELS + 2)
-            )
-        self.sums = (
-            None if self.sums is None or other.sums is None else merge(self.sums, other.sums)
-        )
+            both = pl.concat([levels, other.levels[name]])
+            self.levels[name] = both.unique().head(MOST_LEVELS + 2)
+        known = self.sums is not None and other.sums is not None
+        self.sums = merge(self.sums or [], other.sums or []) if known else None
         if sum(len(draws) for _, draws, _ in self.sample) > 1.5 * size:
             self.trim(size)
 
@@ -113,9 +111,8 @@ def _look(plan: Plan, options: Options, number: int, table: Table) -> _Look | No
     identity = identity_columns(schema)
     identity += [n for n in roles.predictors if n not in identity and glimpse[n].n_unique() == 1]
     reader = Reader(plan, schema, identity, options.seed)
-    return _Look(
-        reader, replicates_by_chance(glimpse, identity, reader.draws(0, glimpse)), len(table)
-    )
+    by_position = replicates_by_chance(glimpse, identity, reader.draws(0, glimpse))
+    return _Look(reader, by_position, len(table))
 
 
 def _count_rows(plan: Plan, number: int, table: Table) -> int:
@@ -143,13 +140,8 @@ def _early_pass(reader: Reader, options: Options) -> Pass | None:
     """A straight line through complete numbers needs nothing from the survey, so can share it."""
     columns = [replace(column, recurring=np.empty(0)) for column in reader.schema.columns]
     simple = all(column.kind == "number" and not column.blank_share for column in columns)
-    if (
-        options.models != ("linear",)
-        or not simple
-        or options.group
-        or options.time
-        or options.test is not None
-    ):
+    random_folds = not (options.group or options.time) and options.test is None
+    if not (options.models == ("linear",) and simple and random_folds and not options.hold):
         return None
     cuts = even_cuts(TEST_SHARES), even_cuts(np.ones(options.folds or policy.TEXTBOOK_FOLDS))
     request = Request(Sums(PlainTerms(len(columns))), Target(), "folds")
