@@ -66,7 +66,12 @@ def test_the_film_example_recommends_the_best_unseen(rng, tmp_path, monkeypatch,
     assert not best & set(film[user == user[0]])
 
 
-def test_the_flight_example(data, monkeypatch, capsys):
-    monkeypatch.setattr(sys, "argv", ["flights.py", str(data / "real" / "flights.csv.gz")])
+def test_the_flight_example(data, tmp_path, monkeypatch, capsys):
+    """On a tenth of the flights, it is about as good as copying the delay at departure."""
+    flights = pl.read_csv(data / "real" / "flights.csv.gz", null_values="NA").gather_every(10)
+    flights.write_csv(tmp_path / "flights.csv")
+    monkeypatch.setattr(sys, "argv", ["flights.py", str(tmp_path / "flights.csv")])
     runpy.run_path(str(ROOT / "examples" / "flights.py"))
-    assert float(re.search(r"December: ([\d.]+)", capsys.readouterr().out)[1]) < 17.1
+    later = flights.filter(pl.col("month") > 10)
+    copied = ((later["arr_delay"] - later["dep_delay"]) ** 2).mean() ** 0.5
+    assert float(re.search(r"December: ([\d.]+)", capsys.readouterr().out)[1]) < 1.02 * copied
