@@ -49,18 +49,21 @@ def _letters(data: Content) -> Any:
     return np.frombuffer(data, np.uint8) if isinstance(data, bytes) else np.memmap(data, mode="r")
 
 
-def _with_tabs(text: bytes, separator: str) -> bytes:
+def _with_tabs(text: Content, separator: str) -> bytes:
     """Aligned text, with each gap between cells begun by a tab and otherwise spaces."""
-    letters = _letters(b"\n" + text + b"\n")
+    letters = np.asarray(_letters(text))
 
     def restate(span: slice) -> Any:
-        before, own, after = (letters[span.start + n : span.stop + n] for n in range(3))
+        block = letters[max(span.start - 1, 0) : span.stop + 1]
+        ends = int(not span.start), int(span.stop >= len(letters))
+        block = np.pad(block, ends, constant_values=_NEWLINE) if any(ends) else block
+        before, own, after = block[:-2], block[1:-1], block[2:]
         tabs = own == _TAB
         gaps = tabs | ((own == _SPACE) & (after <= _SPACE if separator == WIDELY_ALIGNED else True))
         moves = (gaps & (before > _SPACE)).view(np.uint8) - tabs.view(np.uint8)
         return own - moves * np.uint8(_SPACE - _TAB)
 
-    return b"".join(parallel_map(restate, spans(len(text), _CACHED)))
+    return b"".join(parallel_map(restate, spans(len(letters), _CACHED)))
 
 
 def restate(text: bytes, separator: str, *, cell_to_a_line: bool = False) -> Strict:
@@ -149,7 +152,7 @@ def read_cells(
     with suppress(pl.exceptions.PolarsError, OSError):  # it takes "x^2" for compressed data
         plain, separator, skip = data, header.separator, bytes_of(data, start).count(b"\n")
         if layout.regular and separator in (ALIGNED, WIDELY_ALIGNED):
-            plain, separator = _with_tabs(bytes_of(data), separator), "\t"
+            plain, separator = _with_tabs(data, separator), "\t"
         if layout.regular:
             letters, parse = (
                 _letters(plain)[start:],
