@@ -48,11 +48,8 @@ def _intervals(prepared: Prepared, tested: Tested, by_importance: list[str]) -> 
     clues = building.clues(chosen, Filling.learn(prepared.data).means[chosen].tolist())
     seen = clues.evaluate(np.column_stack([tested.data.rows.x, tested.predictions]))
     found = Intervals.calibrate(seen[order], (tested.data.y - tested.predictions)[order])
-    root = found.root_size
-    formula = root.terms, root.origin, root.coefficients, root.level
-    return building.error_size(
-        clues, *formula, low=found.low, high=found.high, floor=found.floor
-    ), found.ratios
+    size = building.error_size(clues, found.root_size, found.low, found.high, found.floor)
+    return size, found.ratios
 
 
 def conclude(

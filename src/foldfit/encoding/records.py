@@ -15,7 +15,7 @@ import polars as pl
 from foldfit.blocks.rows import Floats
 from foldfit.encoding.codes import CODES
 from foldfit.encoding.levels import BLANK_LEVEL
-from foldfit.encoding.schema import Column, Schema
+from foldfit.encoding.schema import DAY, Column, Schema
 from foldfit.encoding.spelling import Spelling
 
 _MOST_ROWS = 64
@@ -82,7 +82,7 @@ def _days(cell: Any) -> float:
         cell = datetime.fromisoformat(str(cell))
     if not isinstance(cell, datetime) or cell.tzinfo or cell != cell:
         raise LookupError
-    return (cell - _EPOCH) // _MICROSECOND / 86_400e6
+    return (cell - _EPOCH) // _MICROSECOND / DAY
 
 
 def _rows(data: Any) -> Sequence[Mapping[str, Any]] | None:

@@ -18,7 +18,7 @@ from foldfit.tables import numbers
 from foldfit.tables.options import Reading
 from foldfit.tables.table import Header, fold_name
 
-_DAY = 86_400e6  # microseconds
+DAY = 86_400e6  # microseconds
 _MOST_DENSE_LEVELS, _MOST_DENSE_TERMS = 120, 1200
 
 
@@ -85,12 +85,12 @@ class Column:
 
 def as_numbers(cells: pl.Series) -> Floats:
     """A typed column of numbers or dates, with NaN where it is missing."""
-    return (cells.dt.epoch("us") / _DAY if cells.dtype == pl.Datetime else cells).to_numpy()
+    return (cells.dt.epoch("us") / DAY if cells.dtype == pl.Datetime else cells).to_numpy()
 
 
 def as_dates(days: Floats) -> Any:
     """The dates that `as_numbers` turned into these days."""
-    return (np.asarray(days) * _DAY).astype("datetime64[us]")
+    return (np.asarray(days) * DAY).astype("datetime64[us]")
 
 
 def _weekday(days: Floats) -> Floats:

@@ -7,6 +7,7 @@ from foldfit.errors import check_amount
 from foldfit.families.blocks import Blocks, Sums
 from foldfit.families.family import Settings
 from foldfit.families.groundwork import Base, Flexible, Groundwork, predict_each, smooth_fit
+from foldfit.graph.building import formula_node
 from foldfit.graph.nodes import Node
 from foldfit.linear.formula import Formula
 from foldfit.linear.summary import Summary
@@ -34,4 +35,4 @@ class Additive(Flexible):
     def finish(self, work: Groundwork, base: Base, settings: Settings, left: Blocks) -> Node:
         whole = left.count == len(base.rows)
         summary = base.summary if whole else left.reduce(Sums(base.terms))
-        return base.node_of(_formula(base, summary, settings))
+        return formula_node(base.terms.parts, _formula(base, summary, settings))

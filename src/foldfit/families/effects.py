@@ -19,7 +19,7 @@ from foldfit.encoding.dataset import Dataset
 from foldfit.families.blocks import Blocks
 from foldfit.families.family import Search
 from foldfit.families.filling import Filling, FormulaTerms
-from foldfit.graph.building import level_sum, weighted_sum
+from foldfit.graph.building import formula_node, level_sum
 from foldfit.graph.nodes import Node
 from foldfit.linear.direct import decompose, solve
 from foldfit.linear.formula import Formula
@@ -176,7 +176,7 @@ def _beside_a_line(data: Dataset) -> tuple[Effects, Node]:
         return formula, formula
 
     effects, line = with_effects(data.rows, data.slots.coded("identifier"), fit)
-    return effects, weighted_sum(terms.parts, line.origin, line.coefficients[:, 0], line.level[0])
+    return effects, formula_node(terms.parts, line)
 
 
 def level_effects(blocks: Blocks) -> Effects:

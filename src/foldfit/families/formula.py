@@ -16,7 +16,7 @@ from foldfit.errors import check_amount
 from foldfit.families.blocks import Blocks
 from foldfit.families.family import Family, Member, Search, Settings
 from foldfit.families.filling import Filling, FormulaTerms
-from foldfit.graph.building import weighted_sum
+from foldfit.graph.building import formula_node
 from foldfit.linear.paths import LinearPath
 
 check_penalty = partial(check_amount, zero=True)
@@ -112,10 +112,7 @@ class Formula(Family):
     def fit(self, search: Search, settings: Settings, blocks: Blocks) -> Member:
         terms = self.terms(blocks.sample, settings)
         fit = blocks.least_squares(terms, _penalty(settings))
-        formula = fit.formula
-        node = weighted_sum(
-            terms.parts, formula.origin, formula.coefficients[:, 0], formula.level[0]
-        )
+        node = formula_node(terms.parts, fit.formula)
         if not self.readable:
             return Member(node)
         return Member(

@@ -16,7 +16,7 @@ from foldfit.errors import check_amount
 from foldfit.families.blocks import Blocks, InMemory, Sums
 from foldfit.families.family import Settings
 from foldfit.families.groundwork import Base, Flexible, Groundwork, predict_each, smooth_fit
-from foldfit.graph.building import weighted_sum
+from foldfit.graph.building import formula_node
 from foldfit.graph.nodes import Basis, Node
 from foldfit.linear.cholesky import solve_positive
 from foldfit.linear.formula import Formula
@@ -88,4 +88,4 @@ class GaussianProcess(Flexible):
         )
         assert isinstance(formula.terms, _Bumps)
         bumps = Basis([place], formula.terms.bumps)
-        return weighted_sum([bumps], formula.origin, formula.coefficients[:, 0], formula.level[0])
+        return formula_node([bumps], formula)

@@ -18,7 +18,7 @@ from foldfit.families.effects import Effects, refined, with_effects
 from foldfit.families.family import Check, Family, Member, PerSplit, Search, Settings
 from foldfit.families.smooth import AdditiveTerms
 from foldfit.families.transforms import TRANSFORMS, Transform
-from foldfit.graph.building import added, weighted_sum
+from foldfit.graph.building import added, formula_node
 from foldfit.graph.nodes import Function, Node
 from foldfit.linear.cholesky import solve_positive
 from foldfit.linear.formula import Formula
@@ -80,14 +80,9 @@ class Base:
     def rows(self) -> Rows:
         return self.data.rows
 
-    def node_of(self, formula: Formula) -> Node:
-        return weighted_sum(
-            self.terms.parts, formula.origin, formula.coefficients[:, 0], formula.level[0]
-        )
-
     @lazy
     def node(self) -> Node:
-        return self.node_of(self.formula)
+        return formula_node(self.terms.parts, self.formula)
 
     @lazy
     def features(self) -> Features:

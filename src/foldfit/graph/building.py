@@ -22,6 +22,7 @@ from foldfit.graph.nodes import (
     Node,
     Sum,
 )
+from foldfit.linear.formula import Formula
 
 
 def added(*nodes: Node | None, constant: float = 0.0) -> Node:
@@ -71,6 +72,11 @@ def weighted_sum(parts: Sequence[Node], origin: Floats, weights: Floats, level: 
     return added(*nodes, constant=level)
 
 
+def formula_node(parts: Sequence[Node], formula: Formula) -> Node:
+    """A formula's first target, where `parts` give its terms."""
+    return weighted_sum(parts, formula.origin, formula.coefficients[:, 0], formula.level[0])
+
+
 def untransformed(node: Node, power: float, factor: float, ceiling: float) -> Node:
     """From a prediction of y^power, for power 1 or 1/2, or of log y for power 0, to one of y."""
     if power == 1:
@@ -92,12 +98,7 @@ def clues(slots: list[int], fills: list[float]) -> Node:
     return Impute([INPUT], np.array([-1, *slots], np.intp), np.array([0.0, *fills]))
 
 
-def error_size(
-    clues: Node, terms: Terms, *formula: Floats, low: Floats, high: Floats, floor: float
-) -> Node:
-    """From the origin, coefficients and level of a formula for the size's square root."""
-    origin, coefficients, level = formula
-    root = weighted_sum(
-        [Basis([Clip([clues], low, high)], terms)], origin, coefficients[:, 0], level[0]
-    )
+def error_size(clues: Node, root_size: Formula, low: Floats, high: Floats, floor: float) -> Node:
+    """From a formula for the size's square root."""
+    root = formula_node([Basis([Clip([clues], low, high)], root_size.terms)], root_size)
     return Function([Clip([root], floor)], "square")

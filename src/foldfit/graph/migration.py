@@ -31,6 +31,7 @@ from foldfit.graph.nodes import (
     Sum,
 )
 from foldfit.graph.stored_rows import StoredRows
+from foldfit.linear.formula import Formula
 
 Facts = dict[str, Any]
 
@@ -116,11 +117,6 @@ def _radial_features(features: Facts, centres: Any, **_: Any) -> list[Node]:
     return [Basis([features["exact"]], RadialTerms(centres, np.ones(centres.shape[1]), "matern"))]
 
 
-def _least_squares(formula: Facts, **_: Any) -> Node:
-    weights, level = formula["coefficients"][:, 0], formula["level"][0]
-    return building.weighted_sum(formula["terms"], formula["origin"], weights, level)
-
-
 def _member(name: str, parts: list[Node], link: Facts) -> tuple[str, Node]:
     ceiling = np.inf if link["ceiling"] is None else link["ceiling"]
     return name, building.untransformed(
@@ -139,21 +135,19 @@ def _model(
     ]
     total = Sum(members, blend["weights"])
     prediction = building.guarded(total, schema, low, high, always_free=not predictor["guarded"])
-    ratios, root = intervals.pop("ratios"), intervals.pop("root_size")
-    formula = (root[name] for name in ("origin", "coefficients", "level"))
-    size = building.error_size(building.clues(**clues), root["terms"], *formula, **intervals)
+    ratios = intervals.pop("ratios")
+    size = building.error_size(building.clues(**clues), **intervals)
     return Fitted(schema, prediction, size, ratios, summary, pictures)
 
 
 KINDS: dict[str, Any] = {
-    **dict.fromkeys(
-        ["predictor", "column", "slots", "clues", "intervals", "blend", "link", "formula"], dict
-    ),
+    **dict.fromkeys(["predictor", "column", "slots", "clues", "intervals", "blend", "link"], dict),
     "model": _model,
     "schema": _schema,
     "member": _member,
     "constant": lambda value: building.added(constant=value),
-    "least squares": _least_squares,
+    "formula": Formula,
+    "least squares": lambda formula, **_: building.formula_node(formula.terms, formula),
     "level effects": building.level_sum,
     "local": lambda space, **facts: Neighbours([space["place"]], **facts),
     "stored local": lambda space, **facts: StoredNeighbours([space["place"]], **facts),
