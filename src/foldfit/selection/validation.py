@@ -6,7 +6,7 @@ import numpy as np
 
 from foldfit.blocks.paths import SplitPath
 from foldfit.blocks.rows import Floats, Rows, Splits, tested_rows
-from foldfit.selection.losses import SQUARED, Loss
+from foldfit.losses import SQUARED, Loss
 
 
 class CrossValidation:
