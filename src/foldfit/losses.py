@@ -50,6 +50,14 @@ class Loss(ABC):
     def reweighted(self, y: Floats, linear: Floats) -> tuple[Floats, Floats]:
         """Weights and a working target whose squared error has the loss's slope at `linear`."""
 
+    def newton(self, y: Floats, linear: Floats, caution: float) -> tuple[Floats, Floats]:
+        """`reweighted` with the loss's own curvature too, but at least `caution` of that weight."""
+        return self.reweighted(y, linear)
+
+    def cost(self, y: Floats, linear: Floats) -> Floats:
+        """`value` from the linear predictor, give or take a function of the target alone."""
+        return self.value(y, self.inverse_link(linear))
+
     def best_constant(self, y: Floats, weights: Floats) -> float:
         return float(np.average(y, weights=weights))
 
@@ -126,6 +134,31 @@ class Pinball(Loss):
         if self.relative:
             self._refuse(y == 0, y, target, "never zero", "the absolute loss")
 
+    def rounded(self, residuals: Floats, weights: Floats, share: float) -> "RoundedPinball":
+        """With its corner rounded off over about `share` of these residuals."""
+        sizes = np.abs(residuals)
+        apart = sizes > 1e-9 * sizes.mean()  # ties would leave it no width
+        width = weighted_quantile(sizes[apart], weights[apart], share) if apart.any() else 1e-100
+        return RoundedPinball(self.name, self.level, self.factor, self.relative, width)
+
+
+@dataclass(frozen=True)
+class RoundedPinball(Pinball):
+    """A parabola within `width` of zero, which gives Newton's method a curvature to go by."""
+
+    width: float = 1.0
+
+    def value(self, y: Floats, predictions: Floats) -> Floats:
+        inside = np.maximum(self.width - np.abs(y - predictions), 0.0)
+        return super().value(y, predictions) + self.prices(y) * inside**2 / (4 * self.width)
+
+    def newton(self, y: Floats, linear: Floats, caution: float) -> tuple[Floats, Floats]:
+        errors = y - linear
+        sizes = np.maximum(np.abs(errors), self.width)
+        shares = np.where(sizes > self.width, caution, 1.0)
+        steps = (errors + (2 * self.level - 1) * sizes) / shares
+        return self.prices(y) * shares / (4 * sizes), linear + steps
+
 
 @dataclass(frozen=True)
 class Huber(Loss):
@@ -134,6 +167,11 @@ class Huber(Loss):
     threshold: float = math.inf
     degree = None
 
+    @property
+    def median_size(self) -> float:
+        """Of the residuals that would set this threshold."""
+        return self.threshold / _HUBER_SPREADS * _MEDIAN_NORMAL_SIZE
+
     def value(self, y: Floats, predictions: Floats) -> Floats:
         sizes = np.abs(y - predictions)
         inner = np.minimum(sizes, self.threshold)
@@ -141,6 +179,11 @@ class Huber(Loss):
 
     def reweighted(self, y: Floats, linear: Floats) -> tuple[Floats, Floats]:
         return 0.5 / np.maximum(np.abs(y - linear) / self.threshold, 1.0), y
+
+    def newton(self, y: Floats, linear: Floats, caution: float) -> tuple[Floats, Floats]:
+        weights = self.reweighted(y, linear)[0]
+        shares = np.where(weights < 0.5, caution, 1.0)
+        return weights * shares, linear + (y - linear) / shares
 
     def best_constant(self, y: Floats, weights: Floats) -> float:
         from scipy.optimize import brentq
@@ -181,6 +224,19 @@ class Deviance(Loss):
         """Fisher's scoring."""
         means = self.inverse_link(linear)
         return means ** (2 - self.power), linear + (y / means - 1)
+
+    def newton(self, y: Floats, linear: Floats, caution: float) -> tuple[Floats, Floats]:
+        if self.power == 1:
+            return self.reweighted(y, linear)
+        means = self.inverse_link(linear)
+        shares = np.maximum(2 - self.power + (self.power - 1) * y / means, caution)
+        return means ** (2 - self.power) * shares, linear + (y / means - 1) / shares
+
+    def cost(self, y: Floats, linear: Floats) -> Floats:
+        def integral(rate: float) -> Floats:
+            return np.exp(rate * linear) / rate if rate else linear
+
+        return 2 * (integral(2 - self.power) - y * integral(1 - self.power))
 
     def check(self, y: Floats, target: str) -> None:
         self._refuse(y < 0, y, target, "never negative", "the squared loss")

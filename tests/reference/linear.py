@@ -1,6 +1,9 @@
+import pickle
 from fractions import Fraction
+from functools import reduce
 
 import numpy as np
+from scipy.optimize import linprog
 
 
 def exact_ridge(terms, y, alpha=0, weights=None, intercept=True):
@@ -44,3 +47,24 @@ def digits(found, true):
     found, true = np.ravel(found).astype(float), np.ravel(true).astype(float)
     errors = np.abs(found - true) / np.where(true == 0, 1, np.abs(true))
     return -np.log10(max(errors.max(), 1e-17))
+
+
+def least_pinball(x, y, level, prices, lasso=0.0, intercept=True):
+    """The least of sum(prices * pinball) + lasso * sum(|coef|), from the dual programme."""
+    rows, limits = x.T, np.full(2 * x.shape[1], lasso)
+    balance = {"A_eq": np.ones((1, len(y))), "b_eq": [0]} if intercept else {}
+    bounds = np.outer(prices, [level - 1, level])
+    return -linprog(-y, np.vstack([rows, -rows]), limits, bounds=bounds, **balance).fun
+
+
+def in_pieces(rows, pieces, passes=None):
+    """A `reduce` over blocks that get their reduction as a worker would, and count the passes."""
+
+    def reduce_blocks(reduction):
+        if passes is not None:
+            passes.append(reduction)
+        reduction = pickle.loads(pickle.dumps(reduction))
+        parts = [reduction(rows, part) for part in np.array_split(np.arange(len(rows)), pieces)]
+        return reduce(lambda a, b: a.merge(b), pickle.loads(pickle.dumps(parts)))
+
+    return reduce_blocks

@@ -14,6 +14,7 @@ from foldfit.errors import InputError
 from foldfit.linear.formula import Formula
 from foldfit.linear.spectrum import Equations, Spectrum
 from foldfit.linear.summary import block_rows
+from foldfit.losses import SQUARED, Deviance, Loss
 
 
 @dataclass(frozen=True)
@@ -110,10 +111,14 @@ class LinearFit:
         spread[1:][self.redundant | ~equations.varying] = np.nan
         return np.outer(spread, self.residual_sd)
 
+    @property
+    def _test_freedom(self) -> float:
+        return self.degrees_of_freedom
+
     def critical_value(self, level: float) -> float:
         from scipy.special import stdtrit
 
-        return float(stdtrit(self.degrees_of_freedom, (1 + level) / 2))
+        return float(stdtrit(self._test_freedom, (1 + level) / 2))
 
     def p_values(self) -> tuple[Floats, Floats]:
         """Each estimate's t statistic, and its two-sided p value."""
@@ -121,7 +126,7 @@ class LinearFit:
 
         with np.errstate(divide="ignore", invalid="ignore"):
             statistic = self.estimates / self.standard_errors
-        return statistic, 2 * stdtr(self.degrees_of_freedom, -np.abs(statistic))
+        return statistic, 2 * stdtr(self._test_freedom, -np.abs(statistic))
 
     def half_widths(self, x: Matrix, level: float, *, new_row: bool) -> Floats:
         """Of the interval for the mean at each row, or for a new row of weight 1 there."""
@@ -138,6 +143,31 @@ class LinearFit:
         )
         variance += new_row + self.equations.intercept / self.equations.summary.weight
         return np.outer(np.sqrt(variance), self.critical_value(level) * self.residual_sd)
+
+
+@dataclass(frozen=True)
+class LossFit(LinearFit):
+    """A fit of another loss, or with an absolute penalty. `formula` gives the linear predictor.
+
+    Only a deviance has `equations`, and only without a penalty: those of Fisher's scoring at the
+    optimum, whose squared residuals add up to Pearson's statistic. Its tests are normal ones.
+    """
+
+    loss: Loss = SQUARED  # with its threshold, if it has one, as finally scaled
+    l1_ratio: float = 0.0
+    steps: int = 1
+
+    @cached_property
+    def residual_sd(self) -> Floats:
+        """The root of the dispersion, which is 1 for Poisson's counts."""
+        if isinstance(self.loss, Deviance) and self.loss.power == 1:
+            return np.ones(1)
+        freedom = self.degrees_of_freedom
+        return np.sqrt(self.squared_residuals / (freedom if freedom > 0 else np.nan))
+
+    @property
+    def _test_freedom(self) -> float:
+        return np.inf
 
 
 def leverage_coordinates(equations: Equations, x: Matrix, directions: Floats) -> Floats:

@@ -19,6 +19,11 @@ from foldfit.linear.formula import Formula
 from foldfit.linear.summary import Summary, all_but_each, block_rows, summarise
 
 
+def refit_each_row(path: Path, rows: Rows) -> Floats:
+    """Leave-one-out for a path that has no shortcut to it."""
+    return np.concatenate(path.predict_splits(rows, Folds(np.arange(len(rows)), len(rows))), axis=1)
+
+
 class LinearPath(Path):
     """Settings run over `nested` terms, each a leading block of the last, then over `alphas`."""
 
@@ -44,11 +49,14 @@ class LinearPath(Path):
         summary = self._summary(rows, index)
         return self.formulas(summary, lambda: self._summary(rows, index, factored=True))
 
+    def _shares_summaries(self, rows: Rows) -> bool:
+        """Merging costs terms^2 for each fold, which only pays when the folds have many rows."""
+        return len(rows) > 2 * self.nested[-1].count
+
     def _fit_splits(self, rows: Rows, splits: Splits) -> tuple[list[list[Formula]], list[Summary]]:
         """Each split's formulas, and its test rows' summary if that came for free."""
         largest = self.nested[-1]
-        # Merging costs terms^2 for each fold, which only pays when the folds have many rows.
-        if not isinstance(splits, Folds) or len(rows) <= 2 * largest.count:
+        if not isinstance(splits, Folds) or not self._shares_summaries(rows):
             return parallel_map(lambda n: self._fit(rows, splits[n].train), range(len(splits))), []
 
         def by_fold(factored: bool) -> list[Summary]:

@@ -89,11 +89,17 @@ class Equations:
         redundant[kept] = False if found.redundant is None else found.redundant
         return replace(found, directions=directions, redundant=redundant)
 
+    @property
+    def factor(self) -> Floats:
+        """Of `products`, if the summary is factored."""
+        summary = self.summary
+        if self.intercept:
+            return summary.matrix
+        return np.vstack([np.sqrt(summary.weight) * summary.mean, summary.matrix])
+
     def _factor(self) -> tuple[Floats, Floats]:
         """The factor's varying terms, and its targets."""
-        summary, factor = self.summary, self.summary.matrix
-        if not self.intercept:
-            factor = np.vstack([np.sqrt(summary.weight) * summary.mean, factor])
+        summary, factor = self.summary, self.factor
         design = factor[:, : summary.terms]
         return design if self.varying.all() else design[:, self.varying], factor[:, summary.terms :]
 

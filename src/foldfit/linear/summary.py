@@ -219,6 +219,13 @@ def _products_of(rows: Rows, terms: Terms, part: slice | Indices) -> Summary:
     return summary
 
 
+def summarise_block(rows: Rows, terms: Terms, *, factored: bool) -> Summary:
+    """On this thread alone, and with no check of the result."""
+    if factored and len(rows) <= terms.count:
+        return _as_own_factor(rows, terms)
+    return (_factor_of if factored else _products_of)(rows, terms, slice(0, len(rows)))
+
+
 def summarise(
     rows: Rows, terms: Terms, index: Indices | None = None, *, factored: bool = False
 ) -> Summary:

@@ -1,0 +1,172 @@
+"""A linear fit of any loss and penalty, from a sample and a few passes over all the rows."""
+
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from foldfit.bases import Terms
+from foldfit.blocks.rows import Rows
+from foldfit.blocks.threads import one_blas_thread
+from foldfit.errors import warn
+from foldfit.linear.direct import decompose_summary, solve, summed_squares
+from foldfit.linear.fit import LinearFit, LossFit
+from foldfit.linear.lasso import Lasso
+from foldfit.linear.newton import Descended, Reweighting, descend, solve_step
+from foldfit.linear.objective import (
+    NoOptimum,
+    Objective,
+    Reduce,
+    Summing,
+    in_memory,
+    thinned,
+)
+from foldfit.linear.quantile import fit_quantile
+from foldfit.linear.separation import check_optimum
+from foldfit.linear.spectrum import Equations
+from foldfit.linear.summary import Summary, summarise
+from foldfit.losses import Deviance, Huber, Loss, Pinball
+
+__all__ = ["LossFit", "NoOptimum", "fit_loss", "in_memory"]
+
+_PILOT_ROWS_PER_TERM = 1000  # which leave Newton's method about three passes to go
+
+
+def _pilot(sample: Rows, terms: Terms) -> Rows:
+    return thinned(
+        sample,
+        min(_PILOT_ROWS_PER_TERM * (terms.count + 1), 2**22 // (terms.count + 1) + 4 * terms.count),
+    )
+
+
+def pose(
+    reduce: Reduce,
+    sample: Rows,
+    terms: Terms,
+    loss: Loss,
+    l1_ratio: float,
+    *,
+    intercept: bool,
+    penalised: bool,
+) -> Objective:
+    """With no penalty as yet. One that goes by the terms' spread takes a pass to learn it."""
+    summing, ones = Summing(terms, len(sample) <= terms.count), np.ones(terms.count)
+    by_spread = penalised and (terms.penalty(ones) != terms.penalty(2 * ones)).any()
+    summary = (
+        reduce(summing) if by_spread else summing(thinned(sample, 2000 + 2 * terms.count), None)
+    )
+    return Objective.of(Equations(summary, terms, intercept=intercept), loss, 0.0, l1_ratio)
+
+
+def _first_guess(objective: Objective, pilot: Rows) -> Descended:
+    """The optimum of a few rows, kept finite for a level whose few counts are all zero."""
+    expanded, y, weights = objective.terms.expand(pilot.x), pilot.y[:, 0], pilot.all_weights
+    loss, wide = objective.loss, len(pilot) <= objective.terms.count
+    if isinstance(loss, Huber):  # from least squares, as its threshold may have several solutions
+        terms, doubled = objective.terms, replace(objective, alpha=2 * objective.alpha)
+        solved = solve_step(doubled, objective.equations(summarise(pilot, terms, factored=wide)))
+        solved = solved or solve_step(
+            doubled, objective.equations(summarise(pilot, terms, factored=True))
+        )
+        assert solved is not None
+        plane = solved[0]
+        loss = loss.scaled_to(y - objective.linear(expanded, plane), weights)
+        return descend(in_memory(pilot), replace(objective, loss=loss), plane, factored=wide)
+    plane = objective.constant(pilot)
+    if not objective.lasso.any():
+        one_row = weights.mean() * loss.reweighted(y[:1], plane[:1])[0][0]
+        gentle = one_row * np.where((ranges := np.ptp(expanded, axis=0)) > 0, ranges, 1.0) ** 2 / 20
+        objective = replace(
+            objective, alpha=1.0, l1_ratio=0.0, scales=np.sqrt(objective.ridge + gentle)
+        )
+    return descend(in_memory(pilot), objective, plane, factored=wide, most_steps=30)
+
+
+def _needs_factor(objective: Objective, summary: Summary) -> bool:
+    """Judged on the pilot rows, which spares a pass."""
+    if objective.lasso.any() or summary.factored:
+        return summary.factored
+    return objective.equations(summary).spectrum(np.array([objective.alpha])) is None
+
+
+def _with_errors(reduce: Reduce, objective: Objective, fit: LossFit, found: Descended) -> LossFit:
+    """Fisher's information, which for Poisson's loss alone is the last step's curvature."""
+    assert isinstance(objective.loss, Deviance)
+
+    def scoring(factored: bool) -> Summary:
+        sweep = Reweighting(objective.terms, objective, found.plane, None, factored)
+        summary: Summary = reduce(sweep).summary
+        return summary
+
+    summary = found.summary if objective.loss.power == 1 else scoring(found.summary.factored)
+    equations, spectrum = decompose_summary(
+        summary, partial(scoring, True), objective.terms, np.zeros(1), intercept=objective.intercept
+    )
+    pearson = summed_squares(equations.summary, fit.formula)[0]
+    return replace(fit, squared_residuals=pearson, posed=equations, decomposition=spectrum)
+
+
+def minimise(
+    reduce: Reduce, sample: Rows, objective: Objective, start: Descended | None = None
+) -> tuple[LossFit, Descended | None]:
+    """The fit without standard errors, and a start for a fit with a similar penalty."""
+    loss, found = objective.loss, None
+    if isinstance(loss, Pinball):
+        plane, steps, converged = fit_quantile(reduce, sample, objective)
+    else:
+        pilot = _pilot(sample, objective.terms)
+        if isinstance(loss, Deviance) and loss.power < 2:
+            check_optimum(reduce, pilot, objective)
+        start = start or _first_guess(objective, pilot)
+        objective, factored = (
+            replace(objective, loss=start.loss),
+            _needs_factor(objective, start.summary),
+        )
+        found = descend(reduce, objective, start.plane, factored=factored, caution=0.01)
+        plane, loss, steps, converged, _ = found
+    if not converged:
+        warn(
+            f"The {loss.name} fit did not converge, and its coefficients are approximate. "
+            "A larger penalty (alpha) or fewer terms may help."
+        )
+    unknown, formula = np.full(1, np.nan), objective.formula(plane)
+    fit = LossFit(
+        formula, objective.alpha, unknown, loss=loss, l1_ratio=objective.l1_ratio, steps=steps
+    )
+    return fit, found
+
+
+def fit_lasso(lasso: Lasso, alpha: float, l1_ratio: float) -> LossFit:
+    formula = lasso.solve(np.array([alpha]), l1_ratio)
+    return LossFit(formula, alpha, np.full(len(formula.level), np.nan), l1_ratio=l1_ratio)
+
+
+@one_blas_thread()
+def fit_loss(
+    reduce: Reduce,
+    sample: Rows,
+    terms: Terms,
+    loss: Loss,
+    alpha: float,
+    *,
+    l1_ratio: float = 0.0,
+    intercept: bool = True,
+) -> LinearFit:
+    """Minimise sum(w loss) + alpha ((1 - l1_ratio) sum(coef^2) + l1_ratio sum(|coef|)).
+
+    The rows have one target, which passes `loss.check`. `sample` is some of them, or all, and
+    changes only the number of passes. All but least squares and ridge give a `LossFit`.
+    """
+    if loss.is_quadratic:
+        summary = reduce(Summing(terms, len(sample) <= terms.count))
+        if alpha and l1_ratio:
+            return fit_lasso(
+                Lasso.of(Equations(summary, terms, intercept=intercept)), alpha, l1_ratio
+            )
+        factor, alphas = partial(reduce, Summing(terms, True)), np.array([alpha])
+        return solve(*decompose_summary(summary, factor, terms, alphas, intercept=intercept), alpha)
+    posed = pose(reduce, sample, terms, loss, l1_ratio, intercept=intercept, penalised=alpha > 0)
+    fit, found = minimise(reduce, sample, replace(posed, alpha=alpha))
+    if isinstance(loss, Deviance) and found and found.converged and not alpha:
+        return _with_errors(reduce, posed, fit, found)
+    return fit
