@@ -14,7 +14,7 @@ import polars as pl
 
 from foldfit.auto import training
 from foldfit.auto.applying import predict_in_pieces, score_in_pieces
-from foldfit.auto.options import Options, parse_size, split_reading
+from foldfit.auto.options import Options, as_flag, parse_size, split_reading
 from foldfit.auto.preparing import prepare_table, typed_table
 from foldfit.blocks.atomic import check_writable, replacing
 from foldfit.blocks.rows import Floats, Mask
@@ -24,6 +24,7 @@ from foldfit.encoding.records import Records
 from foldfit.errors import InputError, warn
 from foldfit.graph import file as model_file
 from foldfit.graph.fitted import Fitted
+from foldfit.report import wording
 from foldfit.tables.options import parse_lines
 from foldfit.tables.sources import Source, find_files, is_dask_frame
 
@@ -97,13 +98,15 @@ class Model:
         self, data: Any, level: float = 0.9, **reading_options: Any
     ) -> tuple[Floats, Floats]:
         """(lower, upper), between which about `level` of new targets fall."""
-        if not reading_options and (x := self._records.matrix(data)) is not None:
-            return self._fitted.interval(x, self._fitted.prediction.predict(x), level)
+        intervals = self._fitted.intervals
+        plain = not (reading_options or intervals.weight_power)
+        if plain and (x := self._records.matrix(data)) is not None:
+            return intervals.around(x, self._fitted.prediction.predict(x), level)
         lower, upper = self._columns(data, ["lower", "upper"], level=level, **reading_options)
         return lower, upper
 
     def extrapolated(self, data: Any, **reading_options: Any) -> Mask:
-        """Which rows have a number outside its training range by more than a tenth of it."""
+        """Which rows are unlike the training rows: in a number, a time, or a new blank."""
         return np.asarray(self._columns(data, ["extrapolated"], **reading_options)[0])
 
     def score(
@@ -135,10 +138,8 @@ class Model:
 
     def __repr__(self) -> str:
         summary = self._fitted.summary
-        rmse = summary["test"]["rmse"]
-        return (
-            f"<foldfit.Model of {summary['target']!r}: {summary['chosen']}, test RMSE {rmse:.4g}>"
-        )
+        error = " ".join(wording.errors(summary["test"])[0][:2])
+        return f"<foldfit.Model of {summary['target']!r}: {summary['chosen']}, test {error}>"
 
 
 def _command(verb: str, data: Any, target: Any, options: dict[str, Any]) -> str:
@@ -149,7 +150,7 @@ def _command(verb: str, data: Any, target: Any, options: dict[str, Any]) -> str:
 
     words = ["foldfit", verb, shown(data), "--target", str(target)]
     for name, value in options.items():
-        flag = "--" + name.replace("_", "-")
+        flag = as_flag(name)
         if value is None or name in ("threads", "scheduler") or (name == "seed" and not value):
             continue
         if value is False:

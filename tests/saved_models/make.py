@@ -22,7 +22,7 @@ folder.mkdir()
 
 
 def table(rows):
-    a, b, shop = random.normal(size=rows), random.normal(size=rows), random.integers(0, 130, rows)
+    a, b, shop = random.normal(size=rows), random.normal(size=rows), random.integers(1, 131, rows)
     kind = random.choice(["p", "q", "r"], rows)
     y = np.exp(np.sin(a * b) + a / 2 + (kind == "p") / 2 + random.normal(0, 0.1, rows))
     frame = pl.DataFrame({"a": a, "b": b, "kind": kind, "shop_id": shop, "y": y})
@@ -52,6 +52,8 @@ with tempfile.TemporaryDirectory() as scratch:
         ),
         "mean": (small, "noise", {"use": ["kind"]}),
         "identifiers": (table(700), "z", {"use": ["a", "shop_id"]}),
+        "rate": (small, "y", {"use": ["a"], "loss": "poisson", "exposure": "shop_id"}),
+        "quantile": (small, "y", usual | {"models": ["additive"], "loss": "quantile:0.8"}),
         "stored": (large, "y", {"k": 4, "memory": "1MB"}),
     }
     table(12).write_csv(new := folder / "new.csv")

@@ -1,6 +1,7 @@
 """Predicting and scoring new tables, a batch at a time."""
 
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any, TypeVar
 
@@ -16,6 +17,7 @@ from foldfit.encoding.plan import Plan
 from foldfit.encoding.reader import read_pieces
 from foldfit.errors import InputError, listing, warn
 from foldfit.graph.fitted import Fitted
+from foldfit.losses import SQUARED, Huber, parse_loss
 from foldfit.selection.metrics import Errors
 from foldfit.tables.sources import Source, is_dask_frame
 from foldfit.tables.table import Header
@@ -62,24 +64,33 @@ def predict_in_pieces(
         flagged = surprises.add(typed, x)
         columns: dict[str, Any] = {"prediction": fitted.prediction.predict(x)}
         if level is not None:
-            columns["lower"], columns["upper"] = fitted.interval(x, columns["prediction"], level)
+            weights = typed[weighing].to_numpy() if weighing in typed.columns else None
+            ends = fitted.intervals.around(x, columns["prediction"], level, weights)
+            columns["lower"], columns["upper"] = ends
         columns["extrapolated"] = flagged
         kept = [cells.alias(cells.name + " (kept)" * (cells.name in columns)) for cells in kept]
         return pl.DataFrame([*kept, *(pl.Series(name, values) for name, values in columns.items())])
 
-    ask = partial(fitted.schema.plan, source.reading, keep=keep)
+    weighted = level is not None and bool(fitted.intervals.weight_power)
+    weighing = (fitted.schema.weights or "") * weighted
+    ask = partial(fitted.schema.plan, source.reading, keep=keep, weighted=weighted)
     return _each_batch(predict, ask, keep, fitted, source, budget)
 
 
 def score_in_pieces(fitted: Fitted, source: Source, budget: Budget) -> dict[str, Any]:
-    errors, schema = Errors(), fitted.schema
+    test, schema = fitted.summary["test"], fitted.schema
+    loss = parse_loss(test.get("loss", SQUARED.name))
+    errors = Errors(replace(loss, threshold=test["threshold"]) if isinstance(loss, Huber) else loss)
 
     def add(typed: pl.DataFrame, _: object, surprises: Surprises) -> int:
         if len(data := scored_rows(typed, schema)):
+            loss.check(data.y, f"{schema.target.name!r} in {source.name}")
             surprises.add(typed[data.places], data.rows.x)
             layout, predictions = data.layout, fitted.prediction.predict(data.rows.x)
             keys = layout.keys if schema.replicated or schema.group in typed.columns else None
-            errors.add(data.y, predictions, data.rows.all_weights, keys, layout.times)
+            errors.add(
+                data.y, predictions, data.rows.all_weights, keys, layout.times, data.exposures
+            )
         return len(typed) - len(data)
 
     ask = partial(schema.plan, source.reading, labelled=True)

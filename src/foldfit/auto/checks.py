@@ -2,23 +2,28 @@
 
 import re
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 import polars as pl
 
+from foldfit.auto import policy
+from foldfit.auto.judging import slips
 from foldfit.bases import PlainTerms
 from foldfit.blocks.copies import hash_rows
-from foldfit.blocks.rows import Floats, Mask, Rows
+from foldfit.blocks.rows import Floats, Indices, Mask, Rows
 from foldfit.encoding.dataset import Dataset, Tested
 from foldfit.encoding.deciding import is_named_identifier
 from foldfit.encoding.schema import Column, Schema
 from foldfit.errors import listing
+from foldfit.families.bounds import is_capped
 from foldfit.families.filling import Filling
 from foldfit.linear.direct import decompose, solve
-from foldfit.selection.metrics import dominant_rows
+from foldfit.selection.metrics import correlation, dominant_rows, ranking_skill, ranks
 from foldfit.tables.table import Table
 
 _ROWS = 5000  # a sample shows any of these patterns
+_SLIP_SHARE = 0.15  # of the tested squared error
 _GROUP_NAME = re.compile(r"(?i)subject|patient|participant|person|animal|batch|session|household")
 _TIME_NAME = re.compile(r"(?i)t|time|timestamp|date|day|week|year|period")
 
@@ -40,16 +45,6 @@ def known_afterwards(typed: pl.DataFrame, blank: Mask, schema: Schema) -> Iterat
         )
 
 
-def _ranks(values: Floats) -> Floats:
-    _, which, counts = np.unique(values, return_inverse=True, return_counts=True)
-    return np.asarray((np.cumsum(counts) - counts / 2)[which])
-
-
-def _correlation(a: Floats, b: Floats) -> float:
-    a, b = a - a.mean(), b - b.mean()
-    return float(a @ b / (np.linalg.norm(a) * np.linalg.norm(b) or 1))
-
-
 def _between_share(codes: Floats, values: Floats) -> float:
     """The share of variance that lies between levels, less what chance would put there."""
     which = np.unique(codes, return_inverse=True)[1]
@@ -62,16 +57,16 @@ def _between_share(codes: Floats, values: Floats) -> float:
 
 def _giveaways(rows: Rows, schema: Schema) -> Iterator[str]:
     y = rows.y[:, 0]
-    if len(schema.columns) < 2 or len(rows) < 20:
+    if len(schema.predictors) < 2 or len(rows) < 20:
         return  # one column that fixes the target is simply a curve
-    for column in schema.columns:
+    for column in schema.predictors:
         values = rows.x[:, schema.slot_of[column.name]]
         known = ~np.isnan(values)
         if column.kind == "category":
             strength = _between_share(values, y)
         elif known.sum() >= 20:
-            pairs = (values[known], y[known]), (_ranks(values[known]), _ranks(y[known]))
-            strength = max(_correlation(*pair) ** 2 for pair in pairs)
+            pairs = (values[known], y[known]), (ranks(values[known]), ranks(y[known]))
+            strength = max(correlation(*pair) ** 2 for pair in pairs)
         else:
             continue
         if strength > 0.985 and column.name != schema.time:
@@ -109,9 +104,8 @@ def _dependencies(data: Dataset, schema: Schema) -> Iterator[str]:
 
 def _capped(y: Floats, name: str) -> Iterator[str]:
     values, counts = np.unique(y, return_counts=True)
-    for end, near in ((-1, slice(-11, -1)), (0, slice(1, 11))):
-        piled = counts[end] >= max(8, len(y) / 100, 4 * counts[near].max(initial=0))
-        if len(values) > 20 and piled and values[end] != 0:
+    for end, inwards in ((-1, counts[::-1]), (0, counts)):
+        if is_capped(inwards) and values[end] != 0:
             yield (
                 f"The target {name!r} looks capped at {values[end]:.10g}: "
                 f"{counts[end] / len(y):.1%} of the rows have exactly that value. The model "
@@ -158,7 +152,7 @@ def _follows_time(column: Column, times: Floats, y: Floats) -> str | None:
     if abs(steps.sum()) > 0.9 * np.count_nonzero(steps):
         return f"The rows are in the order of {column.name!r}"
     by_time = y[np.argsort(times)]
-    if column.kind == "date" and _correlation(by_time[1:], by_time[:-1]) > 0.8:
+    if column.kind == "date" and correlation(by_time[1:], by_time[:-1]) > 0.8:
         return f"Rows that are close in {column.name!r} have nearly the same target"
     return None
 
@@ -201,29 +195,46 @@ def about_table(data: Dataset, schema: Schema) -> Iterator[str]:
     yield from _ignored_structure(data, schema)
     if copies := len(data) - len(data.without_copies):
         together = "" if schema.group else "Copies share a fold, so the error stays honest. "
+        count = "One row is a copy of another" if copies == 1 else f"{copies:,} rows are copies"
         yield (
-            f"{copies:,} rows are copies of others, in the target {schema.target.name!r} and "
-            f"every predictor. {together}Remove them if they are accidents."
+            f"{count}, at least to rounding, in the target {schema.target.name!r} and every "
+            f"predictor. {together}Remove them if they are accidents."
         )
 
 
-def about_test(
-    tested: Tested, schema: Schema, r_squared: float | None, chosen: str
-) -> Iterator[str]:
-    data, target = tested.data, schema.target.name
-    errors = tested.predictions - data.y
-    if chosen == "mean" or (
-        r_squared is not None and r_squared < min(2 / len(errors) + 0.005, 0.1)
-    ):
-        yield (
-            f"The model shows no skill beyond the mean of {target!r}. These columns do not predict "
-            "it: look for others, or for more rows."
-        )
+def _names_rows(places: Indices) -> str:
+    return (
+        "ata row" + "s" * (len(places) > 1) + " " + ", ".join(f"{n + 1:,}" for n in sorted(places))
+    )
+
+
+def about_test(tested: Tested, schema: Schema, test: dict[str, Any], chosen: str) -> Iterator[str]:
+    data, target, r_squared = tested.data, schema.target.name, test["r2"]
+    errors, sizes = tested.predictions - data.y, 1 if data.exposures is None else data.exposures
     exact = r_squared is not None and r_squared > 1 - 1e-12
-    if not exact and (few := dominant_rows(errors**2 * data.rows.all_weights)):
-        worst = int(data.places[np.abs(errors).argmax()]) + 1
+    # The end of a steep curve is off any parabola too, but a flexible model comes near it.
+    slipped = [row for row in slips(data) if errors[row] ** 2 > _SLIP_SHARE * (errors @ errors)]
+    slipped *= not exact
+    if slipped:
+        yield (
+            f"D{_names_rows(data.places[slipped])} of {target!r} "
+            f"({listing(f'{value:g}' for value in data.y[slipped])}): far off the pattern of the "
+            "other rows, which spoils the fit and its error. Look there for a slip."
+        )
+    gain = 1 - test["mean_loss"] / (test["baseline_loss"] or 1)
+    skill = ranking_skill(data.y / sizes, tested.predictions / sizes, data.layout.units)
+    useless = chosen == "mean" or gain < min(2 / len(errors) + 0.005, 0.1)
+    if useless and skill < policy.RANKING_SPREADS and not slipped and r_squared is not None:
+        yield (
+            f"The model shows no skill beyond a constant guess of {target!r}. These columns do not "
+            "predict it: look for others, or for more rows."
+        )
+    few = dominant_rows(errors**2 * data.rows.all_weights)
+    if few and test["loss"] == "squared" and not (exact or slipped):
+        worst = data.places[[np.abs(errors).argmax()]]
         yield (
             f"A few rows carry most of the squared error in {target!r}: {few[0]:,} of "
-            f"{len(errors):,} have {few[1]:.0%} of it, the worst being data row {worst:,}. The "
-            "RMSE is less certain than it looks: check those rows, and go by the MAE too."
+            f"{len(errors):,} have {few[1]:.0%} of it, the worst being d{_names_rows(worst)}. The "
+            "RMSE is less certain than it looks: check those rows, and go by the MAE too, or give "
+            "another --loss."
         )

@@ -1,25 +1,34 @@
 """Tune every candidate on the same folds, and choose one or blend a few."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 
 from foldfit.auto import policy
+from foldfit.auto.assembling import assemble
+from foldfit.auto.judging import has_heavy_tail, judge_for
 from foldfit.auto.options import BLEND, Options
-from foldfit.auto.tuning import Entry, EveryRow, choose, cross_validation, tune
+from foldfit.auto.tuning import Entry, EveryRow, Ties, folds_of, tune
+from foldfit.blocks.rows import Floats, Splits
 from foldfit.encoding.dataset import Dataset
 from foldfit.encoding.schema import Schema, as_dates
 from foldfit.families import FAMILIES, Family, Member
 from foldfit.families.blocks import Blocks
+from foldfit.families.bounds import Bounds, learn_bounds
+from foldfit.families.effects import scaled_to_a_line
 from foldfit.families.family import Search
 from foldfit.families.filling import Filling
 from foldfit.families.formula import Formula
-from foldfit.graph.building import guarded
-from foldfit.graph.nodes import Clip, Node, Sum
+from foldfit.families.steps import Rates
+from foldfit.graph.building import picked
+from foldfit.graph.nodes import Clip, Node, Product
+from foldfit.losses import SQUARED, Loss
+from foldfit.selection.metrics import ranking_skill
 from foldfit.selection.stacking import stack
+from foldfit.selection.validation import CrossValidation
 
 Job = Callable[[], Member]
 Together = Callable[[list[Job]], list[Member]]  # may let them share passes over the rows
@@ -35,14 +44,31 @@ class Built:
 
     members: dict[str, Member]
     node: Node
+    bounds: Bounds
+
+
+def as_rates(rows: Any, data: Dataset, loss: Loss) -> Any:
+    """A dataset or blocks, over any exposure."""
+    slot = data.slots.exposure
+    return rows if slot < 0 else rows.then(Rates(picked([slot]), loss))
+
+
+def _bounds(data: Dataset, loss: Loss) -> Bounds:
+    bounds = learn_bounds(data.y, data.layout.times)
+    if not loss.log_link:
+        return bounds
+    least = max(
+        bounds.usual[0], policy.LEAST_MEAN * float(np.average(data.y, 0, data.rows.weights))
+    )
+    least = min(least, data.y.min() or least)
+    return replace(bounds, low=max(bounds.low, 1e-6 * least), usual=(least, bounds.usual[1]))
 
 
 @dataclass(frozen=True)
 class Contest:
     entries: list[Entry]  # simplest first
     shares: dict[str, float]  # of the winners
-    blend: tuple[dict[str, float], float] | None  # its shares and error, whether or not it won
-    textbook: bool  # whether the winner was asked for as such, and so is left as it is
+    blend: dict[str, float]  # its shares, whether or not it won
 
     @property
     def chosen(self) -> str:
@@ -52,43 +78,49 @@ class Contest:
     def search(self) -> Search:
         return self.entries[0].search
 
+    def predictions(self, shares: dict[str, float]) -> Floats:
+        """Of the validation rows."""
+        parts = (shares.get(own.family.name, 0) * own.predictions for own in self.entries)
+        return np.asarray(sum(np.nan_to_num(part) for part in parts))
+
     def build(
         self, schema: Schema, versions: list[Blocks], together: Together = in_turn
     ) -> list[Built]:
-        """The winners on each version of the rows."""
+        """The winners on each version of the rows. The schema is that of the last."""
+        search, built = self.search, []
         winners = [entry for entry in self.entries if entry.family.name in self.shares]
-        held = [blocks.ignoring(self.search.data.slots.ignored) for blocks in versions]
-        jobs: list[Job] = [partial(entry.fit, blocks) for blocks in held for entry in winners]
-        fitted = iter(together(jobs))
-        built = []
-        for blocks in versions:
-            members = {entry.family.name: next(fitted) for entry in winners}
-            low, high = float(blocks.sample.y.min()), float(blocks.sample.y.max())
-            tamed = {name for name in members if FAMILIES[name].diverges and len(members) > 1}
-            nodes = [
-                Clip([own.node], low, high) if name in tamed else own.node
-                for name, own in members.items()
-            ]
-            total = Sum(nodes, [self.shares[name] for name in members])
-            seen = schema if blocks is versions[-1] else schema.ranging_over(blocks.sample.rows.x)
-            built.append(Built(members, guarded(total, seen, low, high, always_free=self.textbook)))
+        held = [own.ignoring(search.data.slots.ignored) for own in versions]
+        held = [as_rates(own, search.data, search.loss) for own in held]
+        fitted = iter(together([partial(entry.fit, own) for own in held for entry in winners]))
+        exact = min(entry.error for entry in winners) <= policy.EXACT_FIT * search.judge.baseline
+        for blocks in held:
+            members, data = {entry.family.name: next(fitted) for entry in winners}, blocks.sample
+            seen = schema if blocks is held[-1] else schema.ranging_over(data.rows.x)
+            bounds = Bounds() if search.textbook or exact else _bounds(data, search.loss)
+            parts = [(e, members[e.family.name], self.shares[e.family.name]) for e in winners]
+            node = assemble(parts, seen, data, bounds)
+            if data.exposures is not None:
+                exposure = picked([data.slots.exposure], [data.exposures.mean()])
+                node = Product([node, Clip([exposure], 0.0)])
+                bounds = Bounds(usual=(0.0 if bounds.usual[0] >= 0 else -np.inf, np.inf))
+            built.append(Built(members, node, bounds))
         return built
 
     def leaderboard(self, built: Built) -> list[dict[str, Any]]:
+        search, slots = self.search, self.search.data.slots
         adjusted = {name: member.adjusted for name, member in built.members.items()}
-        slots = self.search.data.slots
         held = {"hold": [slots.column_of(own) for own in slots.ignored]} if slots.ignored else {}
-        lines = []
+        squared, lines = search.validation.under(SQUARED), list[Any]()
         for entry in self.entries:
             settings = entry.settings | adjusted.get(entry.family.name, {})
-            lines.append((entry.family.name, settings and settings | held, entry.error))
+            square = squared.error(entry.predictions) if entry.aim else entry.error
+            lines.append((entry.family.name, settings and settings | held, square, entry.error))
         if self.blend:
-            lines.append((BLEND, *self.blend))
-        in_units = self.search.validation.loss.in_units
-        ranked = sorted(lines, key=lambda line: line[2])
+            found = self.predictions(self.blend)
+            lines.append((BLEND, self.blend, squared.error(found), search.judge.error(found)))
         return [
-            {"model": name, "settings": own, "cv_rmse": in_units(np.array(error))[()]}
-            for name, own, error in ranked
+            {"model": name, "settings": own, "cv_rmse": np.sqrt(square), "cv_loss": float(error)}
+            for name, own, square, error in sorted(lines, key=lambda line: line[3])
         ]
 
 
@@ -108,50 +140,57 @@ def _calendar_numbers(data: Dataset) -> list[int]:
     return np.flatnonzero((same > policy.CALENDAR_SHARE) & (np.ptp(numbers, axis=0) > 1)).tolist()
 
 
+def search_on(data: Dataset, splits: Splits, options: Options, *, textbook: bool) -> Search:
+    """`data` holds rates, if it has an exposure."""
+    loss = scaled_to_a_line(options.loss, data)
+    validation = CrossValidation(data.rows, splits, loss, data.exposures)
+    judge, bounds = validation, Bounds()
+    if not textbook:
+        judge, bounds = judge_for(data, validation), _bounds(data, loss)
+    limits = policy.polynomial_limits(len(data), alone=textbook)
+    return Search(data, validation, judge, bounds, textbook, options.settings, *limits)
+
+
 def search_for(
     data: Dataset, families: list[Family], options: Options, *, textbook: bool
 ) -> Search:
     folds, most = policy.FOLDS, policy.VALIDATION_ROWS
     if textbook:
         formulas = all(isinstance(own, Formula) for own in families[1:])
-        folds, most = policy.TEXTBOOK_FOLDS, 0 if formulas else policy.TEXTBOOK_VALIDATION_ROWS
-    validation = cross_validation(
-        data, options.folds or folds, None if options.folds else most or None
-    )
-    return Search(
-        data, validation, options.settings, *policy.polynomial_limits(len(data), alone=textbook)
-    )
+        quick = formulas and options.loss.is_quadratic
+        folds, most = policy.TEXTBOOK_FOLDS, 0 if quick else policy.TEXTBOOK_VALIDATION_ROWS
+    elif has_heavy_tail(data.y, data.rows.all_weights) and np.mean(data.y == 0) > 1 / 2:
+        most = policy.MOST_VALIDATION_ROWS
+    splits = folds_of(data, options.folds or folds, None if options.folds else most or None)
+    return search_on(data, splits, options, textbook=textbook)
+
+
+def _ties(search: Search, rows: int | None = None) -> Ties:
+    distinct = len(search.data.without_copies) / len(search.data)
+    rows = rows or max(round(len(search.validation.y) * distinct), 1)
+    judge = search.judge
+    usual = policy.USUAL_LOSS * float(np.median(judge.loss.value(judge.y, judge.constant)))
+    return Ties(judge.baseline, policy.chance_margin(rows), usual)
 
 
 def _guarded_search(data: Dataset, families: list[Family], options: Options) -> Search:
     """It holds still the numbers that would mislead a forecast."""
-
-    def without(numbers: list[int]) -> Search:
-        return search_for(data.ignoring(numbers), families, options, textbook=False)
-
+    search = search_for(data, families, options, textbook=False)
     ignored, trend = [] if options.use else _calendar_numbers(data), data.slots.trend
+    kept, held = (replace(search, data=data.ignoring(own)) for own in (ignored, [*ignored, trend]))
     if trend < 0 or len(data.slots.numbers) == len(ignored) + 1:
-        return without(ignored)
-    both = without([*ignored, trend]), without(ignored)
-    errors = np.array(
-        [tune(FAMILIES["linear"], own, _margin(own), blends=False).error for own in both]
-    )
-    return both[choose([{}, {}], errors, policy.TREND_MARGIN, both[0].validation.variance)]
+        return kept
+    errors = [tune(FAMILIES["linear"], own, _ties(own), blends=False).error for own in (kept, held)]
+    rounding = policy.NOISE_FLOOR * search.judge.baseline
+    return held if errors[1] <= errors[0] * (1 + policy.TREND_MARGIN) + rounding else kept
 
 
-def _margin(search: Search) -> float:
-    distinct = len(search.data.without_copies) / len(search.data)
-    return policy.tie_margin(max(round(len(search.validation.y) * distinct), 1))
-
-
-def _stacked(entries: list[Entry]) -> tuple[dict[str, float], float]:
-    validation = entries[0].search.validation
-    predictions = np.array([entry.predictions for entry in entries])
-    weights = stack(predictions, validation, policy.LEAST_SHARE)
-    shares = {
-        e.family.name: float(share) for e, share in zip(entries, weights, strict=True) if share
-    }
-    return shares, float(validation.error(weights @ predictions))
+def _without_needless_mean(rivals: list[Entry]) -> list[Entry]:
+    """Where another ranks the rows, only luck with a few of them could favour a constant."""
+    others = [entry for entry in rivals if entry.family.name != "mean"]
+    best = min(others, key=lambda entry: entry.error)
+    skill = ranking_skill(best.search.validation.y, best.predictions, best.search.data.layout.units)
+    return others if skill > policy.RANKING_SPREADS else rivals
 
 
 def run_contest(
@@ -159,6 +198,7 @@ def run_contest(
 ) -> Contest:
     """`every_row` can cross-validate on more rows than `data`, which is then their sample."""
     named = [name for name in options.models if name != BLEND]
+    data = as_rates(data, data, options.loss)
     families = policy.candidates(data)
     if named:
         families = [FAMILIES[name] for name in dict.fromkeys(["mean", *named])]
@@ -169,19 +209,28 @@ def run_contest(
         search = search_for(held, families, options, textbook=textbook)
     else:
         search = _guarded_search(data, families, options)
-    margin, errors_of = _margin(search), None
-    if every_row and textbook and all(isinstance(own, Formula) for own in families[1:]):
-        errors_of, margin = every_row[0], policy.tie_margin(every_row[1])
-    entries = [tune(own, search, margin, blends=blends, every_row=errors_of) for own in families]
-    rivals = [entry for entry in entries if not named or entry.family.name in named]
-    errors, margins = np.array([entry.error for entry in rivals]), np.full(len(rivals), margin)
-    outcomes, blend = [{entry.family.name: 1.0} for entry in rivals], None
-    if blends and len((stacked := _stacked(rivals))[0]) > 1:
-        blend = stacked
-        # A formula is worth a near tie. Among the rest none is much easier to read than another.
-        margins *= [1 if entry.family.readable else policy.OPAQUE_MARGIN for entry in rivals]
-        outcomes.append(blend[0])
-        errors, margins = np.append(errors, blend[1]), np.append(margins, 0)
-    best = choose([{}] * len(outcomes), errors, margins, search.validation.variance)
-    shares = blend[0] if blend and BLEND in options.models else outcomes[best]
-    return Contest(entries, shares, blend, textbook)
+    ties, errors_of = _ties(search), None
+    by_sums = options.loss.is_quadratic and data.exposures is None
+    if every_row and textbook and by_sums and all(isinstance(own, Formula) for own in families[1:]):
+        errors_of, ties = every_row[0], _ties(search, every_row[1])
+    entries = [tune(own, search, ties, blends=blends, every_row=errors_of) for own in families]
+    rivals = [own for own in entries if own.family.name in named] or _without_needless_mean(entries)
+    outcomes = [{entry.family.name: 1.0} for entry in rivals]
+    errors, leeway = np.array([entry.error for entry in rivals]), np.ones(len(rivals))
+    contest = Contest(entries, {}, {})
+    if blends:
+        shares = stack(
+            np.array([own.predictions for own in rivals]), search.judge, policy.LEAST_SHARE
+        )
+        blend = {e.family.name: float(own) for e, own in zip(rivals, shares, strict=True) if own}
+        if len(blend) > 1:
+            # A formula is worth a near tie. Of the rest, none is much easier to read than another.
+            leeway = np.array(
+                [*(1 if e.family.readable else policy.OPAQUE_MARGIN for e in rivals), 0]
+            )
+            errors = np.append(errors, search.judge.error(contest.predictions(blend)))
+            contest, outcomes = replace(contest, blend=blend), [*outcomes, blend]
+    best = outcomes[ties.choose([{}] * len(outcomes), errors, leeway)]
+    return replace(
+        contest, shares=contest.blend if contest.blend and BLEND in options.models else best
+    )

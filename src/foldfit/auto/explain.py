@@ -5,37 +5,41 @@ from typing import Any
 import numpy as np
 
 from foldfit.blocks.rows import Floats
+from foldfit.blocks.threads import spans
 from foldfit.encoding.dataset import Dataset
 from foldfit.encoding.schema import Column, Schema
 from foldfit.families import FAMILIES, Member
+from foldfit.families.formula import Formula
+from foldfit.families.transforms import LOG_LINK
 from foldfit.graph.nodes import Node
+from foldfit.losses import Loss, Pinball
 
 _SHOWN_EFFECTS = 6
+_SCALES = {
+    "sqrt": ", fitted to the target's square root",
+    "log": ", fitted to the target's log",
+    LOG_LINK: ", which gives the log of the prediction",
+}
 
 
-def _slots(schema: Schema) -> dict[str, list[int]]:
-    slots: dict[str, list[int]] = {}
-    for slot, owner in enumerate(schema.owners):
-        slots.setdefault(owner.name, []).append(slot)
-    return slots
-
-
-def importance(model: Node, schema: Schema, data: Dataset) -> dict[str, float]:
-    """How far predictions move, in the target's units, when a column is taken from another row."""
-    x = data.without_copies.rows.x[: int(np.clip(6000 // len(schema.columns), 24, 400))]
-    before, others = model.predict(x), np.roll(x, 1, axis=0)
-    slots = list(_slots(schema).items())
-    moves: dict[str, float] = {}
-    step = max(2**22 // x.size, 1)
-    for first in range(0, len(slots), step):
-        batch = np.tile(x, (len(slots[first : first + step]), 1, 1))
-        for copy, (_, own) in zip(batch, slots[first:], strict=False):
+def moves(model: Node, x: Floats, groups: list[list[int]]) -> Floats:
+    """How far predictions move when each group of the matrix's columns comes from another row."""
+    before, others, sizes = model.predict(x), np.roll(x, 1, axis=0), [np.empty(0)]
+    for span in spans(len(groups), max(2**22 // x.size, 1)) if groups else []:
+        batch = np.tile(x, (len(groups[span]), 1, 1))
+        for copy, own in zip(batch, groups[span], strict=True):
             copy[:, own] = others[:, own]
         after = model.predict(batch.reshape(-1, x.shape[1])).reshape(len(batch), -1)
         # Two independent values differ by root 2 times their spread.
-        sizes = np.sqrt(np.mean((after - before) ** 2, axis=1) / 2)
-        moves |= {name: float(size) for (name, _), size in zip(slots[first:], sizes, strict=False)}
-    return dict(sorted(moves.items(), key=lambda pair: -pair[1]))
+        sizes.append(np.sqrt(np.mean((after - before) ** 2, axis=1) / 2))
+    return np.concatenate(sizes)
+
+
+def importance(model: Node, schema: Schema, data: Dataset) -> dict[str, float]:
+    """By column, in the target's units, the largest first."""
+    x = data.without_copies.rows.x[: int(np.clip(6000 // len(schema.columns), 24, 400))]
+    sizes = moves(model, x, list(schema.slots_of.values())).tolist()
+    return dict(sorted(zip(schema.slots_of, sizes, strict=True), key=lambda pair: -pair[1]))
 
 
 def _probes(column: Column, values: Floats, count: int) -> tuple[Floats, list[Any]]:
@@ -52,7 +56,7 @@ def _probes(column: Column, values: Floats, count: int) -> tuple[Floats, list[An
 
 def effects(model: Node, schema: Schema, data: Dataset, names: list[str]) -> list[dict[str, Any]]:
     """The mean prediction over some rows as one column is varied (partial dependence)."""
-    x, slots, found = data.without_copies.rows.x[:24], _slots(schema), []
+    x, slots, found = data.without_copies.rows.x[:24], schema.slots_of, []
     for name in names[:_SHOWN_EFFECTS]:
         column = schema.owners[slots[name][0]]
         places, shown = _probes(column, data.sample.x[:, slots[name][0]], 20)
@@ -74,9 +78,9 @@ def formula(members: list[Member], schema: Schema) -> dict[str, dict[str, float]
     """The coefficients and any standard errors, if the model is one readable formula."""
     member, *others = members
     found = member.formula(schema) if member.formula and not others else {}
-    return {
-        kind: own for kind, own in found.items() if kind == "coefficients" or not member.effects
-    }
+    if member.effects and member.shrinks_effects:  # the errors would take those as known
+        found.pop("standard_errors", None)
+    return found
 
 
 def describe(
@@ -84,16 +88,17 @@ def describe(
     members: dict[str, Member],
     leaderboard: list[dict[str, Any]],
     schema: Schema,
+    loss: Loss,
 ) -> list[str]:
     """A line for each member."""
     settings, lines = {line["model"]: line["settings"] for line in leaderboard}, []
+    local = f"{loss.level:g} quantile" if isinstance(loss, Pinball) else "average"
     for name in sorted(shares, key=lambda name: -shares[name]):
-        text = FAMILIES[name].sentence.format(**settings[name])
-        if transform := {"sqrt": "square root", "log": "log"}.get(
-            settings[name].get("target_transform")
-        ):
-            text += f", fitted to the target's {transform}"
+        text = FAMILIES[name].sentence.format(summary=local, **settings[name])
+        text += _SCALES.get(settings[name].get("target_transform"), "")
+        text += _SCALES[LOG_LINK] * (loss.log_link and isinstance(FAMILIES[name], Formula))
         if effects := [schema.owners[slot].name for slot in members[name].effects]:
-            text += f", plus an effect for each value of {', '.join(effects)}"
+            kind = "a shrunken" if members[name].shrinks_effects else "an unshrunken"
+            text += f", plus {kind} effect for each value of {', '.join(effects)}"
         lines.append(f"{shares[name]:.0%} " * (len(shares) > 1) + f"{name}: {text}")
     return lines

@@ -9,9 +9,14 @@ from typing import Any
 from foldfit.encoding.roles import Asked
 from foldfit.errors import InputError, check_amount, check_count, suggestion
 from foldfit.families import FAMILIES, family
+from foldfit.losses import SQUARED, Loss, parse_loss
 from foldfit.tables.options import READING_OPTIONS, Reading, parse_lines
 
 BLEND = "blend"
+
+
+def as_flag(name: str) -> str:
+    return "--" + name.replace("_", "-")
 
 
 def as_names(value: Any) -> tuple[str, ...]:
@@ -48,6 +53,7 @@ def split_reading(
 class Options(Asked):
     models: tuple[str, ...] = ()  # none asks for the automatic search
     settings: dict[str, Any] = field(default_factory=dict)  # of families: these are not searched
+    loss: Loss = SQUARED
     hold: tuple[str, ...] = ()  # columns whose trend is held level
     folds: int | None = None
     test: Any = None
@@ -68,10 +74,16 @@ class Options(Asked):
         for name, least in (("folds", 2), ("seed", 0), ("threads", 1)):
             if name in values:
                 values[name] = check_count(f"--{name}", values[name], least)
-        for name in values.keys() & {"weights", "group", "time"}:
+        for name in values.keys() & {"weights", "group", "time", "exposure"}:
             if not isinstance(values[name], str | int):
                 raise InputError(f"{name} must be the name of a column.")
             values[name] = str(values[name])
+        values["loss"] = loss = parse_loss(values.get("loss", SQUARED.name))
+        if loss.degree is None and "exposure" in values:
+            raise InputError(
+                f"The {loss.name} loss has a threshold in the target's units, which a rate has "
+                "not. With --exposure, use the absolute loss or another."
+            )
         if "memory" in values:
             values["memory"] = parse_size(values["memory"])
         for first, second in (("use", "drop"), ("group", "time")):
@@ -82,7 +94,7 @@ class Options(Asked):
         values["models"] = models = _models(values.get("models", ()), settings)
         for each in (FAMILIES[name] for name in models or FAMILIES if name != BLEND):
             for name in settings.keys() & each.settings:
-                settings[name] = each.settings[name](f"--{name}", settings[name])
+                settings[name] = each.settings[name](as_flag(name), settings[name])
         values["settings"] = settings
         return Options(str(target), replace(reading, names=frozenset([str(target)])), **values)
 
@@ -103,6 +115,8 @@ def _models(given: Sequence[str], settings: dict[str, Any]) -> tuple[str, ...]:
             continue
         if named - {BLEND} or (models and not FAMILIES[names[0]].textbook):
             chosen = f"it is no setting of {', '.join(sorted(models))}"
-            raise InputError(f"--{setting} needs {' or '.join(names)} among --models: {chosen}.")
+            raise InputError(
+                f"{as_flag(setting)} needs {' or '.join(names)} among --models: {chosen}."
+            )
         models |= {names[0]} if FAMILIES[names[0]].textbook else set()
     return tuple(name for name in [*FAMILIES, BLEND] if name in models)

@@ -15,6 +15,9 @@ MOST_TEST_ROWS = 100_000  # more would not narrow the error's interval enough to
 MOST_STORED_TEST_ROWS = 10_000  # each of these reads training rows from disk
 OUTER_FOLDS, OUTER_FOLDS_OF_FEW = 5, 10  # a fold's loss of rows matters most when they are few
 FEW_ROWS, FEW_GROUPS = 200, 30
+FEWEST_TELLING_ROWS = 50  # in a test part, by their share of the loss: 7% of chance in an RMSE
+SLIGHT_ERROR = 1e-3  # of the baseline's loss
+WORSE_REFIT = 1.5  # times the tested model's loss, on rows that only the refit has seen
 
 # Cross-validation
 FOLDS, TEXTBOOK_FOLDS = 5, 10  # paths make the textbook methods' folds nearly free
@@ -22,7 +25,15 @@ VALIDATION_ROWS = 6000  # enough to rank candidates whose errors go together
 TEXTBOOK_VALIDATION_ROWS = 18_000  # for neighbours and kernels; formulas test every row
 FEWEST_LATER_FOLDS = 3  # no one stretch of time is typical
 
+MOST_VALIDATION_ROWS = 30_000  # where a few rows carry the loss, and so most tell little
+
 # The choice
+FEW_ROWS_SHARE, HEAVY_SHARE = 0.01, 1 / 3  # a tail is heavy if so few carry so much of the variance
+TEMPERING = 0.1  # of the mean: among smaller targets, errors of one size all count alike
+LEAST_MEAN = 0.01  # of the mean, for a prediction under a deviance, which is infinite at zero
+USUAL_LOSS = 4  # times the median of the best constant's
+RANKING_SPREADS = 2.5  # by which a rank correlation must exceed chance, to show skill
+LEAST_GAIN, LEAST_SHARE_OF_SKILL = 0.005, 0.1  # the less of which is not worth a formula's loss
 EXACT_TIE = 1e-9  # rounding
 NOISE_FLOOR = 1e-20  # of the targets' variance: smaller errors are all rounding
 OPAQUE_MARGIN = 0.25  # of the margin, for a model that is no easier to read than a blend
@@ -31,17 +42,23 @@ TREND_MARGIN = 0.05  # a trend that is carried into the future must clearly pay 
 CALENDAR_SHARE = 0.9  # of rows where a column equals a date's part: time zones shift a few
 ONE_YEAR_SHARE = 0.99  # of rows in one year, above which its months never come round again
 
+# Beyond the data
+CLEAR_EFFECT = 3.0  # standard errors, below which a slope is not followed out of its column's range
+EXACT_FIT = 1e-8  # of the baseline's loss: such a formula is the law itself, and holds anywhere
+# The same by degree. With more error it may only mimic a curve, and swing as soon as the rows end.
+LAWFUL = {2: 1.0, 3: 1e-3}
+
 # The candidates
 MOST_POLYNOMIAL_COLUMNS, ROWS_FOR_A_COLUMN = 60, 6  # beyond these, ridge has all that it can bear
+FEWEST_LASSO_COLUMNS = 15  # among fewer, a choice of columns gains too little over ridge
 MOST_FLEXIBLE_COLUMNS = 600  # whose additive fit takes the cube of its terms
 FEWEST_FLEXIBLE_ROWS = 12  # below which a line is all that can be told
 MOST_KERNEL_ROWS = 5000  # a kernel average costs the square of its rows
 
 
-def tie_margin(rows: int) -> float:
-    """How much larger a simpler model's mean loss may be. By chance alone, a richer model gains a
-    few rows' worth of it, and less than half a percent is not worth giving up a formula."""
-    return 0.005 + min(9 / rows, 0.3)
+def chance_margin(rows: int) -> float:
+    """The share of the mean loss that a richer model gains by chance alone: a few rows' worth."""
+    return min(9 / rows, 0.3)
 
 
 def polynomial_limits(rows: int, *, alone: bool) -> tuple[float, int]:
@@ -51,6 +68,10 @@ def polynomial_limits(rows: int, *, alone: bool) -> tuple[float, int]:
 
 def _is_wide(data: Dataset) -> bool:
     return len(data.slots.numbers) > MOST_FLEXIBLE_COLUMNS
+
+
+def _has_many_columns(data: Dataset) -> bool:
+    return len(data.slots.numbers) >= max(FEWEST_LASSO_COLUMNS, len(data) / ROWS_FOR_A_COLUMN)
 
 
 def _bears_curves(data: Dataset) -> bool:
@@ -75,6 +96,7 @@ def _is_short_forecast(data: Dataset) -> bool:
 # A family that is not listed suits every table.
 _SUITS: dict[str, Callable[[Dataset], bool]] = {
     "polynomial": _bears_polynomials,
+    "lasso": _has_many_columns,
     "knn": _is_wide,
     "additive": _bears_curves,
     "gaussian-process": _has_distance,

@@ -8,6 +8,7 @@ import numpy as np
 import polars as pl
 
 from foldfit.auto import checks
+from foldfit.auto.near_copies import with_near_copies
 from foldfit.auto.options import Options
 from foldfit.encoding.dataset import (
     Dataset,
@@ -69,7 +70,8 @@ def prepare(
     if read > used:
         notes.append(f"rows without a target, left out: {read - used:,}")
     if not census and used > len(data):
-        notes.append(f"rows of weight 0, left out: {used - len(data):,}")
+        zero = " or ".join(["weight"] * bool(schema.weights) + ["exposure"] * bool(schema.exposure))
+        notes.append(f"rows of {zero} 0, left out: {used - len(data):,}")
     if schema.replicated:
         notes.append("rows that are equal in every predictor are replicates, and share a fold")
     blanks = {
@@ -106,6 +108,7 @@ def prepare_table(source: Source, options: Options) -> Prepared:
     if replicates_by_chance(typed.filter(usable), identity_columns(schema), draws[usable]):
         draws = position_hashes(0, len(typed), options.seed)
     data = labelled_rows(typed, schema, draws, options.seed)
+    data = with_near_copies(data)
     decision.warnings += checks.unused_groups(tables, data, schema)
     return prepare(typed, decision, data, remarks)
 
@@ -136,6 +139,7 @@ def read_test_file(prepared: Prepared, options: Options) -> Dataset:
     plan, found, typed, _ = read_whole(source, partial(schema.plan, source.reading, labelled=True))
     notes, warnings = plan.conclude(found)
     test = scored_rows(schema.with_labels(typed), schema)
+    options.loss.check(test.y, f"{schema.target.name!r} in {source.name}")
     if len(test) < 2:
         raise InputError(f"The --test table {source.name} has too few rows with a target.")
     if unusable := len(typed) - len(test):

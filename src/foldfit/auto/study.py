@@ -1,21 +1,23 @@
 """One setting's whole range, with the errors that show under- and overfitting."""
 
 import re
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from foldfit.auto import policy
+from foldfit.auto.contest import as_rates, search_on
 from foldfit.auto.options import Options, heeding
 from foldfit.auto.preparing import Prepared, read_test_file
 from foldfit.auto.summary import plain_json, test_figures
-from foldfit.auto.tuning import choose, cross_validation, paths_of
+from foldfit.auto.tuning import Ties, folds_of, paths_of
 from foldfit.blocks.rows import Floats, Rows, Split, Splits, tested_rows
 from foldfit.encoding.dataset import Dataset, Tested
 from foldfit.errors import InputError, check_amount, check_count
 from foldfit.families import FAMILIES
-from foldfit.families.family import Search
-from foldfit.selection.splits import TEST_SHARES, TEST_SHUFFLE
+from foldfit.losses import SQUARED
+from foldfit.selection.splits import TEST_SHARES, TEST_SHUFFLE, Layout
 from foldfit.selection.validation import CrossValidation
 
 _SETTINGS = ("degree", "k", "bandwidth", "alpha")
@@ -62,6 +64,8 @@ def take_range(options: dict[str, Any]) -> tuple[str, list[Any]]:
     if ranges.keys() == {"degree", "alpha"}:  # one may be held fixed while the other varies
         fixed = min(("alpha", "degree"), key=lambda name: len(ranges[name]))
         options |= {fixed: ranges.pop(fixed)[0]} if len(ranges[fixed]) == 1 else {}
+    if options.get("l1_ratio") is not None and [*ranges, *options.keys() & {"degree"}] != ["alpha"]:
+        raise InputError("--l1-ratio goes with a range of --alpha, and no other.")
     if len(ranges) != 1:
         raise InputError("Give a range for exactly one of --degree, --k, --bandwidth and --alpha.")
     return ranges.popitem()
@@ -82,11 +86,11 @@ def parse_split(given: Any) -> Floats:
     return shares
 
 
-def _testing(known: Dataset, test: Dataset) -> CrossValidation:
-    """The one split that trains on the former and tests on the latter."""
-    both = [(own.rows.x, own.rows.y, own.rows.all_weights) for own in (known, test)]
-    rows = Rows(*map(np.concatenate, zip(*both, strict=True)))
-    return CrossValidation(rows, [Split(*np.split(np.arange(len(rows)), [len(known)]))])
+def _joined(known: Dataset, test: Dataset) -> Dataset:
+    """The former's rows, and then the latter's."""
+    both = [(d.rows.x, d.rows.y, d.rows.all_weights, d.draws, d.places) for d in (known, test)]
+    x, y, weights, draws, places = map(np.concatenate, zip(*both, strict=True))
+    return Dataset(Rows(x, y, weights), known.slots, Layout(draws), draws, places)
 
 
 def _divide(read: Prepared, split: Any, options: Options) -> tuple[Dataset, Dataset, Split | None]:
@@ -122,36 +126,47 @@ def study(
     if parameter in ("degree", "alpha") and not data.slots.numbers:
         raise InputError(f"A study of --{parameter} needs a column of numbers.")
     known, test, single = _divide(read, split, options)
+    options.loss.check(data.y, repr(options.target))
     if options.folds:
         data.layout.fold_shares(options.folds)
     folds = options.folds or policy.TEXTBOOK_FOLDS
-    validation = CrossValidation(known.rows, [single]) if single else cross_validation(known, folds)
-    splits: Splits = validation.splits
+    splits: Splits = [single] if single else folds_of(known, folds)
     name = "polynomial" if options.settings.get("degree", 1) > 1 else heeding(parameter)[0]
+    name = "lasso" if "l1_ratio" in options.settings else name
     plain = {"interactions": True, "alpha": 0.0} if name == "polynomial" else {}
-    grid = [plain | options.settings | {parameter: value} for value in values]
-    (path,) = paths_of(FAMILIES[name], Search(known, validation, {}, 0, 0), grid)
+    fixed = {key: value for key, value in (plain | options.settings).items() if key != parameter}
+    grid, family = [fixed | {parameter: value} for value in values], FAMILIES[name]
+    rates = as_rates(_joined(known, test), data, options.loss)
+    search = search_on(
+        rates.take(slice(len(known))), splits, replace(options, settings=fixed), textbook=True
+    )
     trains = (splits[number].train for number in range(len(splits)))
-    seen = [Split(own, own[:_MOST_TRAINING_SCORES]) for own in trains]
-    train_errors = CrossValidation(known.rows, seen).errors(path)
-    validation_errors, testing = validation.errors(path), _testing(known, test)
-    best = choose(grid, validation_errors, policy.EXACT_TIE, validation.variance)
-    predictions = testing.predictions(path)
-    test_errors, in_units = testing.error(predictions), validation.loss.in_units
-    curve = []
-    close = (1 + _CLOSE) * validation_errors[best] + policy.NOISE_FLOOR * validation.variance
-    for place, value in enumerate(values):
-        simpler, worse = (place < best) == (parameter == "degree"), validation_errors[place] > close
+    parts = {
+        "train": [Split(own, own[:_MOST_TRAINING_SCORES]) for own in trains],
+        "validation": splits,
+        "test": [Split(*np.split(np.arange(len(rates)), [len(known)]))],
+    }
+    (path,) = paths_of(family, search, grid)
+    curve: list[dict[str, Any]] = [{"value": value} for value in values]
+    for part, own in parts.items():
+        validation = CrossValidation(rates.rows, own, search.loss, rates.exposures)
+        if search.loss.is_quadratic and part != "test":
+            errors = squares = validation.errors(path)
+        else:
+            predictions = validation.predictions(path)
+            errors, squares = (
+                v.error(predictions) for v in (validation, validation.under(SQUARED))
+            )
+        for point, error, square in zip(curve, errors, squares, strict=True):
+            point |= {f"{part}_rmse": np.sqrt(square), f"{part}_loss": error}
+    errors = np.nan_to_num([point["validation_loss"] for point in curve], nan=np.inf, posinf=np.inf)
+    best = Ties(search.validation.baseline).choose(grid, errors)
+    close = (1 + _CLOSE) * errors[best] + policy.NOISE_FLOOR * search.validation.baseline
+    for place, point in enumerate(curve):
+        simpler, worse = (place < best) == (parameter == "degree"), errors[place] > close
         verdict = "close" if not worse else "underfits" if simpler else "overfits"
-        curve.append(
-            {
-                "value": value,
-                "train_rmse": in_units(train_errors[place]),
-                "validation_rmse": in_units(validation_errors[place]),
-                "test_rmse": in_units(test_errors[place]),
-                "fit": "chosen" if place == best else verdict,
-            }
-        )
+        point["fit"] = "chosen" if place == best else verdict
+    chosen = predictions[best] * (1.0 if test.exposures is None else test.exposures)
     warnings = list(read.summary["warnings"])
     least = {"degree": 1, "k": 1}.get(parameter, 0)
     if len(values) > 2 and best in (0, len(values) - 1) and values[best] > least:
@@ -172,7 +187,7 @@ def study(
         "folds": None if single else len(splits),
         "curve": curve,
         "chosen": values[best],
-        "test": test_figures(Tested(test, predictions[best], method)),
+        "test": test_figures(Tested(test, chosen, method), search.loss),
         "notes": read.summary["notes"],
         "warnings": warnings,
     }

@@ -1,31 +1,31 @@
 """What is said of a tested model: its summary, its intervals and what the report draws."""
 
 import math
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
 from foldfit.auto import checks, explain
+from foldfit.auto.calibrating import calibrate
 from foldfit.auto.contest import Built, Contest
 from foldfit.auto.preparing import Prepared
-from foldfit.blocks.rows import Floats
-from foldfit.encoding.dataset import Tested
+from foldfit.encoding.dataset import Dataset, Tested
+from foldfit.encoding.schema import Schema
 from foldfit.errors import listing
-from foldfit.families.filling import Filling
-from foldfit.graph import building
 from foldfit.graph.fitted import Fitted
 from foldfit.graph.nodes import Node
-from foldfit.selection.conformal import Intervals
+from foldfit.losses import Loss
 from foldfit.selection.metrics import Errors
 
 _SHOWN_ROWS = 2000
 
 
-def test_figures(tested: Tested) -> dict[str, Any]:
-    data, errors = tested.data, Errors()
-    errors.add(
-        data.y, tested.predictions, data.rows.all_weights, data.layout.keys, data.layout.times
-    )
+def test_figures(tested: Tested, loss: Loss) -> dict[str, Any]:
+    data, weights = tested.data, tested.data.rows.all_weights
+    errors = Errors(loss.scaled_to(data.y - tested.predictions, weights))
+    layout = data.layout
+    errors.add(data.y, tested.predictions, weights, layout.keys, layout.times, data.exposures)
     return errors.describe(tested.method)
 
 
@@ -39,49 +39,61 @@ def plain_json(value: Any) -> Any:
     return None if isinstance(value, float) and not math.isfinite(value) else value
 
 
-def _intervals(prepared: Prepared, tested: Tested, by_importance: list[str]) -> tuple[Node, Floats]:
-    """The size of a row's error, from its prediction and the numbers that matter most."""
-    slots, order = prepared.schema.slots, np.argsort(tested.data.draws, kind="stable")
-    ranked = (prepared.schema.slot_of[name] for name in by_importance)
-    chosen = [slot for slot in ranked if slot < len(slots.numbers) and slot != slots.trend]
-    chosen = chosen[: 1 + min(len(tested.data) // 150, 3)]
-    clues = building.clues(chosen, Filling.learn(prepared.data).means[chosen].tolist())
-    seen = clues.evaluate(np.column_stack([tested.data.rows.x, tested.predictions]))
-    found = Intervals.calibrate(seen[order], (tested.data.y - tested.predictions)[order])
-    size = building.error_size(clues, found.root_size, found.low, found.high, found.floor)
-    return size, found.ratios
+def _baseline_rmse(data: Dataset, tested: Dataset) -> float:
+    """Of the mean of all the rows, or of their overall rate."""
+    weights, sizes = data.rows.all_weights, 1.0 if data.exposures is None else data.exposures
+    rate = weights @ data.y / np.sum(weights * sizes)
+    errors = tested.y - rate * (1.0 if tested.exposures is None else tested.exposures)
+    return float(np.sqrt(np.average(errors**2, weights=tested.rows.weights)))
+
+
+def _notes(contest: Contest, built: Built, schema: Schema) -> Iterator[str]:
+    search, bounds = contest.search, built.bounds
+    if held := [search.data.slots.numbers[slot] for slot in search.data.slots.ignored]:
+        yield (
+            "trends that repeat a date's, failed on later rows or were named are held level: "
+            f"{listing(held)}"
+        )
+    if search.judge.loss != search.loss:
+        yield (
+            "a few rows would decide the squared error, so the models are compared by a deviance, "
+            "which also aims at the mean"
+        )
+    ends = {"at least": bounds.low, "at most": bounds.high}
+    kept = [f"{side} {end:.10g}" for side, end in ends.items() if np.isfinite(end)]
+    if kept and not search.loss.log_link:
+        yield f"predictions are {' and '.join(kept)}, like the target"
+    if schema.exposure:
+        yield f"a prediction is a rate times {schema.exposure!r}"
 
 
 def conclude(
     prepared: Prepared, tested: Tested, contest: Contest, built: Built, quick: Node
 ) -> Fitted:
     """Summarise a tested model. `quick` is the same model, or one that is cheaper to probe."""
-    schema, data, loss = prepared.schema, prepared.data, contest.search.validation.loss
-    importance, test = explain.importance(quick, schema, data), test_figures(tested)
-    baseline = loss.value(
-        tested.data.y, np.array(loss.best_constant(data.y, data.rows.all_weights))
-    )
+    schema, data, loss = prepared.schema, prepared.data, contest.search.loss
+    for member in built.members.values():
+        if member.fault:
+            raise member.fault
+    importance, test = explain.importance(quick, schema, data), test_figures(tested, loss)
     leaderboard = contest.leaderboard(built)
     summary: dict[str, Any] = prepared.summary | {
         "leaderboard": leaderboard,
+        "chosen_by": contest.search.judge.loss.name,
         "chosen": contest.chosen,
-        "description": explain.describe(contest.shares, built.members, leaderboard, schema),
+        "description": explain.describe(contest.shares, built.members, leaderboard, schema, loss),
         **explain.formula([*built.members.values()], schema),
         "importance": importance,
         "test": test,
-        "baseline_rmse": loss.in_units(
-            np.asarray(np.average(baseline, weights=tested.data.rows.weights))
-        )[()],
+        "baseline_rmse": _baseline_rmse(data, tested.data),
         "contains_training_rows": any(node.holds_rows for node in built.node.graph),
     }
-    if held := [data.slots.numbers[slot] for slot in contest.search.data.slots.ignored]:
-        summary["notes"].append(
-            "trends that repeat a date's, failed on later rows or were named are held level: "
-            f"{listing(held)}"
-        )
+    summary["notes"] += _notes(contest, built, schema)
+    if schema.group and "standard_errors" in summary:
+        summary["notes"].append(f"the standard errors are clustered by {schema.group!r}")
     summary["warnings"] = [
         *summary.pop("warnings"),
-        *checks.about_test(tested, schema, test["r2"], contest.chosen),
+        *checks.about_test(tested, schema, test, contest.chosen),
     ]
     pictures = {
         "curves": {entry.family.name: entry.curve for entry in contest.entries if entry.curve},
@@ -91,7 +103,5 @@ def conclude(
     }
     shown = np.argsort(tested.data.draws, kind="stable")[:_SHOWN_ROWS]
     points = {"actual": tested.data.y[shown], "predicted": tested.predictions[shown]}
-    intervals = _intervals(prepared, tested, list(importance))
-    return Fitted(
-        schema, built.node, *intervals, plain_json(summary), plain_json(pictures) | points
-    )
+    intervals = calibrate(tested, schema, importance, built.bounds)
+    return Fitted(schema, built.node, intervals, plain_json(summary), plain_json(pictures) | points)

@@ -23,12 +23,13 @@ class Surprises:
         """Returns which rows are extrapolated."""
         schema, flags = self.schema, self.schema.extrapolated(x)
         self.rows += len(x)
-        self.outside += flags.sum(axis=0)
+        self.flagged += int(np.count_nonzero(flags.any(axis=1)))
         for place, column in enumerate(schema.columns):
             cells, values = typed[column.name], x[:, schema.slot_of[column.name]]
-            self.blank[place] += np.isnan(values).sum() + cells.null_count() * (
-                column.kind == "category"
-            )
+            self.outside[place] += np.count_nonzero(flags[:, place])
+            if blanks := cells.null_count():
+                self.blank[place] += blanks
+                flags[:, place] |= cells.is_null().to_numpy() & (not column.blank_share)
             if column.levels and (matches := column.doubtful_matches(cells)):
                 self.matches.setdefault(column.name, matches[0])
             if column.kind == "category" and (values < 0).any():
@@ -38,9 +39,7 @@ class Surprises:
                     self.examples.get(column.name)
                     or unseen.unique(maintain_order=True).head(3).to_list()
                 )
-        flagged = np.asarray(flags.any(axis=1))
-        self.flagged += int(flagged.sum())
-        return flagged
+        return np.asarray(flags.any(axis=1))
 
     def conclude(self, source: str) -> list[str]:
         """The warnings. Many rows without a column that training always had are refused."""
@@ -58,7 +57,7 @@ class Surprises:
             if blank and not column.blank_share:
                 warnings.append(
                     f"Column {column.name!r} is blank in {blank:,} rows, but never was in "
-                    "training. A typical value stands in."
+                    "training. A typical value stands in, and the rows count as extrapolated."
                 )
             elif blank == self.rows and column.is_odd_if_blank(self.rows):
                 warnings.append(
@@ -76,6 +75,7 @@ class Surprises:
             )
             warnings.append(
                 f"{self.flagged:,} of {self.rows:,} rows are extrapolated: they lie well outside "
-                f"the training range of {listing(names)}. Check the units, and trust them less."
+                f"the usual training values of {listing(names)}. Check the units, and trust "
+                "them less."
             )
         return warnings

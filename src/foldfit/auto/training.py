@@ -16,10 +16,16 @@ from foldfit.encoding.dataset import Dataset, Tested
 from foldfit.errors import InputError
 from foldfit.families.blocks import Blocks, InMemory
 from foldfit.graph.fitted import Fitted
+from foldfit.graph.neighbours import stores_of
+from foldfit.losses import Loss
+from foldfit.selection.metrics import telling_rows
 from foldfit.selection.splits import TEST_SHARES, TEST_SHUFFLE
+
+_CHECKED_ROWS = 2000
 
 
 def check_splittable(data: Dataset, options: Options) -> None:
+    options.loss.check(data.y, repr(options.target))
     if options.folds:
         data.layout.fold_shares(options.folds)
     fewest = 3 + 2 * (data.layout.times is not None)
@@ -46,7 +52,18 @@ def hold_out(prepared: Prepared, options: Options) -> HoldOut:
     return HoldOut(data.take(np.flatnonzero(~tested)), test, "holdout", cuts)
 
 
-def _nested(prepared: Prepared, options: Options) -> tuple[Tested, Contest, Built]:
+class Outcome(NamedTuple):
+    contest: Contest
+    built: Built
+
+
+class Trial(NamedTuple):
+    tested: Tested
+    final: Outcome  # from all the rows
+    proven: Outcome  # one that was tested
+
+
+def _nested(prepared: Prepared, options: Options) -> Trial:
     data, layout = prepared.data, prepared.data.layout
     few = len(data) < policy.FEW_ROWS or layout.units < policy.FEW_GROUPS
     folds = policy.OUTER_FOLDS_OF_FEW if few else policy.OUTER_FOLDS
@@ -56,25 +73,29 @@ def _nested(prepared: Prepared, options: Options) -> tuple[Tested, Contest, Buil
     everything = Split(np.arange(len(data)), np.arange(0))
     jobs = [everything, *(splits[number] for number in range(len(splits)))]
 
-    def run(split: Split) -> tuple[Floats, tuple[Contest, Built] | None]:
+    def run(split: Split) -> tuple[Floats, Outcome | None]:
         train = data.take(split.train)
         contest = run_contest(train, options)
         (built,) = contest.build(prepared.schema.ranging_over(train.rows.x), [InMemory(train)])
         advance(1)
-        kept = (contest, built) if split is everything else None
+        kept = Outcome(contest, built) if split is everything or split is jobs[-1] else None
         return built.node.predict(data.rows.x[split.test]), kept
 
     with progress.task("Choosing and testing", len(jobs)) as advance:
-        predictions, (final, *_) = zip(*parallel_map(run, jobs), strict=True)
+        predictions, (final, *_, last) = zip(*parallel_map(run, jobs), strict=True)
     rows = np.concatenate([split.test for split in jobs])
     tested = Tested(
         data.take(np.sort(rows)), np.concatenate(predictions)[np.argsort(rows)], "nested"
     )
-    contest, built = final
-    return tested, contest, built
+    return Trial(tested, final, last)
 
 
-def _tested_once(prepared: Prepared, options: Options) -> tuple[Tested, Contest, Built]:
+def _is_lucky_draw(losses: Floats, tested: float) -> bool:
+    """Whether so few rows carry these losses that a test of so many would hang on which it has."""
+    return telling_rows(losses) / len(losses) * tested < policy.FEWEST_TELLING_ROWS
+
+
+def _tested_once(prepared: Prepared, options: Options) -> Trial:
     train, test, method, _ = hold_out(prepared, options)
     with progress.task("Choosing and testing", 10) as advance:
         contest = run_contest(train, options)
@@ -82,15 +103,64 @@ def _tested_once(prepared: Prepared, options: Options) -> tuple[Tested, Contest,
         versions: list[Blocks] = [InMemory(data) for data in dict.fromkeys([train, prepared.data])]
         built = contest.build(prepared.schema, versions)
         advance(3)
-        return Tested(test, built[0].node.predict(test.rows.x), method), contest, built[-1]
+        tested = Tested(test, built[0].node.predict(test.rows.x), method)
+        return Trial(tested, Outcome(contest, built[-1]), Outcome(contest, built[0]))
+
+
+def checked_refit(prepared: Prepared, trial: Trial) -> Outcome:
+    """The refit has seen the tested rows, so it should predict them at least as well as the model
+    that had not. If it does not, the reported error is not its own, and that model is kept."""
+    (data, unseen, method), (contest, built) = trial.tested, trial.final
+    if method == "file" or stores_of(built.node):
+        return trial.final
+    data, unseen = data.take(slice(_CHECKED_ROWS)), unseen[:_CHECKED_ROWS]
+    both = np.array([built.node.predict(data.rows.x), unseen])
+    errors = contest.search.loss.value(data.y, both)
+    # The tested rows may include the very few that spoil the refit, and would hide the rest.
+    usual = errors[1] <= np.quantile(errors[1], 1 - policy.FEW_ROWS_SHARE)
+    refit, before = errors @ (data.rows.all_weights * usual) / data.rows.all_weights.sum()
+    margin = policy.WORSE_REFIT + policy.chance_margin(len(data)) * 5
+    if refit <= margin * before + policy.EXACT_FIT * contest.search.validation.baseline:
+        return trial.final
+    kept = not contest.search.textbook
+    prepared.summary["warnings"].append(
+        f"Fitted again on all the rows, the model has {refit / before:.3g} times the tested loss "
+        f"on most of them, so a few must be extreme: check {prepared.schema.target.name!r} and the "
+        "columns. " + ("The tested model is saved instead." if kept else "Its error may be larger.")
+    )
+    return trial.proven if kept else trial.final
+
+
+def _needs_every_row(data: Dataset, loss: Loss) -> bool:
+    """Whether one test part would be too few rows or groups, or would hang on a few of them."""
+    few_groups = data.layout.units * TEST_SHARES[1] < policy.FEWEST_TEST_GROUPS
+    if len(data.without_copies) < policy.NESTED_BELOW or (data.layout.times is None and few_groups):
+        return True
+    weights = data.rows.all_weights
+    loss = loss.scaled_to(data.y - np.median(data.y), weights)
+    losses = weights * loss.value(data.y, np.array(loss.best_constant(data.y, weights)))
+    return _is_lucky_draw(losses, len(data) * TEST_SHARES[1])
+
+
+def _holds(trial: Trial) -> bool:
+    """Whether the errors of the test and of the folds, which the target alone does not show, are
+    spread over enough rows. With a nearly exact fit it matters little which are largest."""
+    (test, predictions, _), contest = trial.tested, trial.final.contest
+    validation = contest.search.validation
+    losses = [test.rows.all_weights * validation.loss.value(test.y, predictions)]
+    if contest.entries[0].aim:
+        found = contest.predictions(contest.shares)
+        losses.append(validation.weights * validation.loss.value(validation.y, found))
+    pooled = np.concatenate(losses)
+    slight = pooled.mean() < policy.SLIGHT_ERROR * validation.baseline * validation.weights.mean()
+    return slight or not _is_lucky_draw(pooled, len(test))
 
 
 def train(prepared: Prepared, options: Options) -> Fitted:
-    data = prepared.data
+    data, loss, given = prepared.data, options.loss, options.test is not None
     check_splittable(data, options)
-    few_groups = (
-        data.layout.times is None and data.layout.units * TEST_SHARES[1] < policy.FEWEST_TEST_GROUPS
-    )
-    nested = options.test is None and (len(data.without_copies) < policy.NESTED_BELOW or few_groups)
-    tested, contest, built = (_nested if nested else _tested_once)(prepared, options)
-    return conclude(prepared, tested, contest, built, built.node)
+    trial = None if not given and _needs_every_row(data, loss) else _tested_once(prepared, options)
+    if trial is None or not (given or _holds(trial)):
+        trial = _nested(prepared, options)
+    contest, built = checked_refit(prepared, trial)
+    return conclude(prepared, trial.tested, contest, built, built.node)

@@ -8,24 +8,24 @@ import numpy as np
 
 from foldfit.auto import policy
 from foldfit.blocks.paths import SplitPath
-from foldfit.blocks.rows import Floats, Split, tested_rows
+from foldfit.blocks.rows import Floats, Split, Splits, tested_rows
 from foldfit.encoding.dataset import Dataset
 from foldfit.errors import InputError
 from foldfit.families import Family, Member
-from foldfit.families.blocks import Blocks
+from foldfit.families.blocks import Blocks, InMemory
 from foldfit.families.effects import LessEffects, PilotEffects, level_effects
 from foldfit.families.family import Search, Settings
-from foldfit.families.transforms import Transform
+from foldfit.families.steps import Offset
+from foldfit.families.transforms import Aim
 from foldfit.graph.building import added
 from foldfit.selection.choice import simplest_within
 from foldfit.selection.splits import FOLD_SHUFFLE
-from foldfit.selection.validation import CrossValidation
 
 # A path's errors over more rows than a search has, if it can be had.
 EveryRow = Callable[[SplitPath], Floats | None]
 
 
-def cross_validation(data: Dataset, folds: int, most: int | None = None) -> CrossValidation:
+def folds_of(data: Dataset, folds: int, most: int | None = None) -> Splits:
     """With `most` rows tested, further folds would cost more than they tell, and are skipped."""
     timed = data.layout.times is not None
     count = min(folds, data.layout.units - timed)
@@ -35,18 +35,38 @@ def cross_validation(data: Dataset, folds: int, most: int | None = None) -> Cros
         wanted = max(-(-most // len(splits[count - 1].test)), policy.FEWEST_LATER_FOLDS * timed)
         kept = (splits[number] for number in range(max(count - wanted, 0), count))
         splits = [Split(split.train, split.test[: 2 * most]) for split in kept]
-    return CrossValidation(data.rows, splits)
+    return splits
 
 
-def choose(candidates: list[Settings], errors: Floats, margins: Any, variance: float) -> int:
-    """The simplest candidate whose error is within its margin of the least."""
-    allowed = errors.min() * (1 + np.asarray(margins)) + policy.NOISE_FLOOR * variance
-    return simplest_within(candidates, errors, allowed)
+@dataclass(frozen=True)
+class Ties:
+    """How much larger a simpler model's mean loss may be."""
+
+    baseline: float  # the best constant's
+    chance: float = 0.0  # as a share of the least
+    usual: float = np.inf  # a loss beyond this comes from wild rows, which all models miss alike
+
+    def margin(self, least: float) -> float:
+        skill = max(self.baseline - least, 0.0)
+        least = min(least, self.usual)
+        slight = min(policy.LEAST_GAIN * least, policy.LEAST_SHARE_OF_SKILL * skill)
+        return slight + self.chance * least
+
+    def choose(self, candidates: list[Settings], errors: Floats, leeway: Any = 0.0) -> int:
+        """The simplest candidate that is within its `leeway` times the margin of the least."""
+        least = float(errors.min())
+        rounding = policy.EXACT_TIE * least + policy.NOISE_FLOOR * self.baseline
+        allowed = least + rounding + np.asarray(leeway) * self.margin(least)
+        return simplest_within(candidates, errors, allowed)
+
+
+def _needs_effects(family: Family, search: Search) -> bool:
+    return bool(search.data.slots.coded("identifier")) and not family.fits_identifiers(search)
 
 
 def paths_of(family: Family, search: Search, grid: list[Settings]) -> list[SplitPath]:
     paths = family.paths(search, grid)
-    if family.fits_identifiers or not search.data.slots.coded("identifier"):
+    if not _needs_effects(family, search):
         return paths
     return [LessEffects(path, search.shared(PilotEffects)) for path in paths]
 
@@ -58,25 +78,31 @@ class Entry:
     family: Family
     search: Search
     settings: Settings
-    transform: Transform
-    error: float  # its cross-validated mean loss
-    predictions: Floats | None = None  # of the validation rows, for a blend
+    error: float  # its cross-validated mean loss, by the judge
+    aim: Aim | None = None  # unless its errors came without predictions
     curve: dict[str, Any] = field(default_factory=dict)
 
+    @property
+    def predictions(self) -> Floats:
+        """Of the validation rows."""
+        assert self.aim
+        return self.search.bounds.clip(self.aim.predictions)
+
     def fit(self, blocks: Blocks) -> Member:
-        transform, family = self.transform.covering(blocks.sample.y), self.family
-        blocks = blocks.under(transform)
-        if family.fits_identifiers or not blocks.sample.slots.coded("identifier"):
-            member = family.fit(self.search, self.settings, blocks)
+        family, search = self.family, self.search
+        if _needs_effects(family, search):
+            effects = level_effects(blocks, search.loss)
+            offset = Offset(effects.node or added(), search.loss)
+            member = family.fit(search, self.settings, blocks.then(offset))
+            node = offset.restoring(member.node)
+            member = replace(member, node=node, effects=effects.slots)
         else:
-            effects = level_effects(blocks)
-            member = family.fit(self.search, self.settings, blocks.less(effects.node))
-            member = replace(member, node=added(effects.node, member.node), effects=effects.slots)
-        return replace(member, node=transform.undoing(member.node))
+            member = family.fit(search, self.settings, blocks)
+        return replace(member, node=self.aim.moving(member.node)) if self.aim else member
 
 
 def _best(
-    family: Family, grid: list[Settings], errors: Floats, margin: float, variance: float
+    family: Family, grid: list[Settings], errors: Floats, ties: Ties
 ) -> tuple[int, dict[str, Any]]:
     """The shrinkage for each shape, then the shape; and the validation curve through the choice."""
     by_shape: dict[Any, list[int]] = {}
@@ -86,10 +112,9 @@ def _best(
     finalists = []
     for own in by_shape.values():
         ranked = sorted(own, key=lambda number: not plain[number])
-        margins = np.where(plain[ranked], margin, policy.EXACT_TIE)
-        finalists.append(ranked[choose([{}] * len(own), errors[ranked], margins, variance)])
-    margin = margin if family.preferred else policy.EXACT_TIE
-    best = finalists[choose([grid[n] for n in finalists], errors[finalists], margin, variance)]
+        finalists.append(ranked[ties.choose([{}] * len(own), errors[ranked], plain[ranked])])
+    shapes = [grid[number] for number in finalists]
+    best = finalists[ties.choose(shapes, errors[finalists], bool(family.preferred))]
     along = finalists if len(finalists) > 1 else range(len(grid))
     shown = [number for number in along if np.isfinite(errors[number])]
     first, last = grid[shown[0]], grid[shown[-1]]
@@ -97,44 +122,39 @@ def _best(
         return best, {}
     parameter = family.shape if family.shape in varied else varied[0]
     values = [grid[number].get(parameter, 0) for number in shown]
-    return best, {"parameter": parameter, "values": values, "rmse": errors[shown]}
+    return best, {"parameter": parameter, "values": values, "error": errors[shown]}
 
 
 def tune(
-    family: Family,
-    search: Search,
-    margin: float,
-    *,
-    blends: bool,
-    every_row: EveryRow | None = None,
+    family: Family, search: Search, ties: Ties, *, blends: bool, every_row: EveryRow | None = None
 ) -> Entry:
-    validation, grid, transform = search.validation, family.grid(search), family.transform(search)
-    paths, transforms, predictions = paths_of(family, search, grid), [transform] * len(grid), None
-    if blends or transform.name != "none":
-        y = transform.forward(search.data.rows.y)
-        found = np.concatenate([validation.predictions(path, y) for path in paths])
-        transforms = [transform.aimed(values, validation.y, validation.weights) for values in found]
-        predictions = np.array(
-            [own.back(values) for own, values in zip(transforms, found, strict=True)]
-        )
-        by_path = [validation.error(predictions)]
-    else:
+    validation, grid, aims = search.validation, family.grid(search), list[Aim]()
+    paths = paths_of(family, search, grid)
+    if search.textbook and search.loss.is_quadratic and not blends:
         by_path = [validation.errors(path) for path in paths]
+    else:
+        found = np.concatenate([validation.predictions(path) for path in paths])
+        aims = [family.aimed(search, values) for values in found]
+        by_path = [search.judge.error(search.bounds.clip(np.array([a.predictions for a in aims])))]
     errors = np.nan_to_num(np.concatenate(by_path), nan=np.inf, posinf=np.inf)
     if not np.isfinite(errors).any():
+        if len(grid) == 1:  # a fit says why it cannot be done
+            family.fit(search, grid[0], InMemory(search.data))
         raise InputError(
-            f"The {family.name} model overflows on this table. Look for extreme values."
+            f"The {family.name} model has no finite fit to part of this table. Look for extreme "
+            "values or rare levels, or give a penalty."
         )
     errors = family.plausible(search, grid, errors)
-    best, curve = _best(family, grid, errors, margin, validation.variance)
+    best, curve = _best(family, grid, errors, ties)
     if every_row:  # each path costs its own summary of every row, so the sample picks one
         ends = np.cumsum([0, *map(len, by_path)])
         number = int(np.searchsorted(ends, best, side="right")) - 1
         own = slice(ends[number], ends[number + 1])
         if (exact := every_row(paths[number])) is not None:
             grid, errors = grid[own], np.where(np.isfinite(errors[own]), exact, np.inf)
-            best, curve = _best(family, grid, errors, margin, validation.variance)
+            best, curve = _best(family, grid, errors, ties)
     if curve:
-        curve["rmse"] = validation.loss.in_units(curve["rmse"])
-    chosen = None if predictions is None else predictions[best]
-    return Entry(family, search, grid[best], transforms[best], float(errors[best]), chosen, curve)
+        loss = search.judge.loss
+        curve["rmse" if loss.is_quadratic else "loss"] = loss.in_units(curve.pop("error"))
+    aim = aims[best] if aims else None
+    return Entry(family, search, grid[best], float(errors[best]), aim, curve)

@@ -44,8 +44,8 @@ def _cosines(x: Floats, knots: Floats, angles: Floats, places: Indices, out: Flo
 class CosineTerms(Terms):
     """Each column warped by an asinh, each standardised, then cos(j angle) by rising j.
 
-    A column's angle runs piecewise linearly over its knots. Past its range each term follows its
-    overall slope for a margin, and so does any sum of them. The terms' own ends would not do:
+    A column's angle runs piecewise linearly over its knots. Past its range each term follows a
+    slope for a margin, and so does any sum of them. The terms' own tangents would not do:
     their large coefficients cancel only within the range.
     """
 
@@ -63,6 +63,7 @@ class CosineTerms(Terms):
     angles: list[Floats]  # at the knots, from 0 to pi
     cosines: Indices  # how many each column has
     slopes: Floats  # of each term, against its own column
+    slopes_below: Floats | None = None  # if they differ below the range
 
     @cached_property
     def waves(self) -> tuple[Indices, Indices]:
@@ -108,7 +109,10 @@ class CosineTerms(Terms):
             excess = (
                 np.clip(x[beyond] - inside[beyond], -self.margins, self.margins) / self.deviations
             )
-            out[: self.count, beyond] += self.slopes[:, None] * excess.T[self.owners]
+            excess, below = excess.T[self.owners], self.slopes_below
+            slopes = self.slopes[:, None]
+            slopes = slopes if below is None else np.where(excess < 0, below[:, None], slopes)
+            out[: self.count, beyond] += slopes * excess
         return out.T
 
     def names(self, columns: Sequence[str]) -> list[str]:

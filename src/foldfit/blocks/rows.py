@@ -23,12 +23,15 @@ class Rows:
     x: Matrix
     y: Floats  # rows x targets
     weights: Floats | None = None  # all positive
+    clusters: NDArray[np.uint64] | None = None  # equal for rows that may err together
 
     def __len__(self) -> int:
         return len(self.y)
 
     def take(self, index: Indices | Mask | slice) -> Self:
-        weights = None if self.weights is None else self.weights[index]
+        rest: list[Any] = [
+            None if own is None else own[index] for own in (self.weights, self.clusters)
+        ]
         if (
             isinstance(index, np.ndarray)
             and index.dtype != bool
@@ -36,8 +39,8 @@ class Rows:
             and self.x.flags.c_contiguous
         ):
             # Several times faster than indexing, for short rows.
-            return type(self)(self.x.take(index, axis=0), self.y.take(index, axis=0), weights)
-        return type(self)(self.x[index], self.y[index], weights)
+            return type(self)(self.x.take(index, axis=0), self.y.take(index, axis=0), *rest)
+        return type(self)(self.x[index], self.y[index], *rest)
 
     @property
     def all_weights(self) -> Floats:

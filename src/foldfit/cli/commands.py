@@ -37,6 +37,21 @@ Group = Annotated[
     str | None, _option("--group", "COL", "Test only on groups that training has not seen.")
 ]
 Time = Annotated[str | None, _option("--time", "COL", "Test only on later rows.")]
+Loss = Annotated[
+    str | None,
+    _option(
+        "--loss",
+        "LOSS",
+        "What an error costs: squared (the default), absolute, quantile:Q, huber, percent, "
+        "poisson, gamma or tweedie:P.",
+    ),
+]
+Exposure = Annotated[
+    str | None, _option("--exposure", "COL", "Predict a rate times this, such as years insured.")
+]
+L1Ratio = Annotated[
+    float | None, _option("--l1-ratio", "R", "The penalty's absolute share: 1 is the lasso.")
+]
 Folds = Annotated[int | None, _option("--folds", "N", "Folds of cross-validation.")]
 Test = Annotated[str | None, _option("--test", "FILE", "Measure the error on this table.")]
 Seed = Annotated[int, _option("--seed", "N", "Seed of the splits (0).")]
@@ -100,12 +115,14 @@ def fit(
     weights: Weights = None,
     group: Group = None,
     time: Time = None,
+    loss: Loss = None,
+    exposure: Exposure = None,
     models: Annotated[
         list[str] | None,
         _option(
             "--models",
             "A,B",
-            "Only these: linear, polynomial, spline, radial, knn, kernel, additive, "
+            "Only these: linear, lasso, polynomial, spline, radial, knn, kernel, additive, "
             "gaussian-process, kriging, learned-kernel, mean. Add blend to combine them.",
         ),
     ] = None,
@@ -116,10 +133,11 @@ def fit(
     bandwidth: Annotated[
         float | None, _option("--bandwidth", "H", "The kernel's width, in the columns' units.")
     ] = None,
-    alpha: Annotated[float | None, _option("--alpha", "A", "The ridge penalty.")] = None,
+    alpha: Annotated[float | None, _option("--alpha", "A", "The ridge or lasso penalty.")] = None,
     penalty: Annotated[
-        float | None, _option("--penalty", "A", "The same for linear, on standardised columns.")
+        float | None, _option("--penalty", "A", "The same, on standardised columns.")
     ] = None,
+    l1_ratio: L1Ratio = None,
     interactions: Annotated[
         bool | None,
         _option("--interactions/--no-interactions", None, "Whether a polynomial has products."),
@@ -134,7 +152,9 @@ def fit(
     ] = None,
     target_transform: Annotated[
         str | None,
-        _option("--target-transform", "NAME", "For the flexible methods: none, sqrt or log."),
+        _option(
+            "--target-transform", "NAME", "For the flexible methods: none, sqrt, log or log-link."
+        ),
     ] = None,
     hold: Annotated[
         list[str] | None, _option("--hold", "A,B", "Hold these level; a date keeps its seasons.")
@@ -265,7 +285,7 @@ def study(
     bandwidth: Annotated[
         str | None, _option("--bandwidth", "LIST", "Kernel widths to compare.")
     ] = None,
-    alpha: Annotated[str | None, _option("--alpha", "LIST", "Ridge penalties to compare.")] = None,
+    alpha: Annotated[str | None, _option("--alpha", "LIST", "Penalties to compare.")] = None,
     split: Annotated[
         str | None, _option("--split", "60/20/20", "Training, validation and test shares.")
     ] = None,
@@ -274,6 +294,9 @@ def study(
     weights: Weights = None,
     group: Group = None,
     time: Time = None,
+    loss: Loss = None,
+    exposure: Exposure = None,
+    l1_ratio: L1Ratio = None,
     seed: Seed = 0,
     report: Report = None,
     as_json: Json = False,

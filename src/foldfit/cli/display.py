@@ -56,14 +56,14 @@ def _table(
 
 def errors(test: dict[str, Any], target: str) -> None:
     _heading(f"Error in {target}, on {wording.tested_on(test)}")
-    rows = [
-        ["RMSE", figure(test["rmse"]), wording.interval(test)],
-        ["MAE", figure(test["mae"]), ""],
-    ]
-    _table([*rows, ["R²", wording.r_squared(test), ""]], (1,))
+    _table(wording.errors(test), (1,))
 
 
 def _model(summary: dict[str, Any], *, in_full: bool) -> None:
+    if wording.loss_of(summary["test"]) != "squared":
+        _heading(f"Loss: {summary['test']['loss']}")
+        _wrapped(wording.aim(summary))
+        print()
     _heading(f"Read {summary['rows_read']:,} rows")
     groups = wording.column_groups(summary)
     width = max(map(len, groups)) + 2
@@ -73,10 +73,15 @@ def _model(summary: dict[str, Any], *, in_full: bool) -> None:
         _wrapped(note, "note".ljust(width))
 
     print()
-    _heading("Leaderboard, by cross-validated RMSE")
-    lines = summary["leaderboard"]
-    rows = [[line["model"], figure(line["cv_rmse"]), wording.settings(line)] for line in lines]
-    _table(rows, (1,), [line["model"] for line in lines].index(summary["chosen"]))
+    lines, figures = summary["leaderboard"], wording.leaderboard_figures(summary)
+    _heading(f"Leaderboard, by cross-validated {', beside '.join(figures)}")
+    rows = [
+        [line["model"], *(figure(line[key]) for key in figures.values()), wording.settings(line)]
+        for line in lines
+    ]
+    _table(
+        rows, range(1, 1 + len(figures)), [line["model"] for line in lines].index(summary["chosen"])
+    )
 
     print()
     behind = lines[0]["model"] not in (summary["chosen"], "mean")
@@ -85,7 +90,7 @@ def _model(summary: dict[str, Any], *, in_full: bool) -> None:
         _wrapped(line)
     if terms := list(summary.get("coefficients", {}).items()):
         spreads = summary.get("standard_errors", {})
-        shown = terms if in_full else terms[:_MOST_TERMS]
+        shown = terms if in_full else [term for term in terms if term[1]][:_MOST_TERMS]
         rows = [
             [name, figure(value, 10 if in_full else 6), figure(spreads[name], 3) if spreads else ""]
             for name, value in shown
@@ -105,7 +110,7 @@ def _model(summary: dict[str, Any], *, in_full: bool) -> None:
         )
     print()
     errors(summary["test"], summary["target"])
-    _wrapped(wording.against_mean(summary))
+    _wrapped(wording.against_baseline(summary))
 
 
 def fit(summary: dict[str, Any], out: Path, report: Path | None) -> None:
@@ -128,15 +133,16 @@ def show(summary: dict[str, Any]) -> None:
 
 def study(result: dict[str, Any]) -> None:
     curve = result["curve"]
-    _heading(f"RMSE of {result['target']} by {result['parameter']}")
-    ranked = sorted(point["validation_rmse"] or 0 for point in curve)
+    name, keys = wording.study_figures(result)
+    _heading(f"{name[0].upper()}{name[1:]} of {result['target']} by {result['parameter']}")
+    ranked = sorted(point[keys[1]] or 0 for point in curve)
     top = min(ranked[-1], 4 * ranked[0]) or 1
     rows = [
         [
             f"{point['value']:g}",
-            *(figure(point[f"{part}_rmse"]) for part in ("train", "validation", "test")),
+            *(figure(point[key]) for key in keys),
             point["fit"],
-            "#" * round(24 * min((point["validation_rmse"] or 0) / top, 1)),
+            "#" * round(24 * min((point[keys[1]] or 0) / top, 1)),
         ]
         for point in curve
     ]

@@ -1,6 +1,7 @@
 """A table's usable rows as numbers, in an order that depends only on their content."""
 
 import hashlib
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -51,6 +52,14 @@ class Dataset:
 
     def with_targets(self, y: Floats) -> "Dataset":
         return replace(self, rows=replace(self.rows, y=y.reshape(len(self), -1)))
+
+    def then(self, step: Callable[[Rows], Rows]) -> "Dataset":
+        """With other targets or weights."""
+        return replace(self, rows=step(self.rows))
+
+    @property
+    def exposures(self) -> Floats | None:
+        return None if self.slots.exposure < 0 else self.rows.x[:, self.slots.exposure]
 
     @property
     def y(self) -> Floats:
@@ -125,21 +134,35 @@ def _complete(typed: pl.DataFrame, name: str, option: str) -> pl.Series:
     return typed[name]
 
 
+def _weights(typed: pl.DataFrame, schema: Schema) -> tuple[Floats | None, Mask]:
+    """Any weights, and which rows count: those whose weight and exposure are above zero."""
+    found, counted = {}, np.ones(typed.height, bool)
+    for option, name in (("--weights", schema.weights), ("--exposure", schema.exposure)):
+        if name is not None and name in typed.columns:
+            found[option] = values = _complete(typed, name, option).to_numpy()
+            if (values < 0).any():
+                raise InputError(f"The {option} column {name!r} has negative values.")
+            unexposed = counted & (values == 0) & (option == "--exposure")
+            if count := np.count_nonzero(typed[schema.target.name].to_numpy()[unexposed]):
+                raise InputError(
+                    f"The --exposure column {name!r} is 0 in {count:,} rows whose target is not, "
+                    "which no rate could give. Correct them, or remove them."
+                )
+            counted &= values > 0
+    return found.get("--weights"), counted
+
+
 def labelled_rows(
     typed: pl.DataFrame, schema: Schema, draws: Hashes, seed: int, *, ordered: bool = True
 ) -> Dataset:
-    """The rows that have a target and a positive weight."""
+    """The rows that have a target, and a positive weight and exposure."""
     places = np.flatnonzero(has_target(typed, schema.target.name))
     if len(places) < typed.height:
         typed = typed[places]
-    weights = None
-    if schema.weights in typed.columns:
-        weights = _complete(typed, schema.weights or "", "--weights").to_numpy()
-        if (weights < 0).any():
-            raise InputError(f"The --weights column {schema.weights!r} has negative values.")
-        if not weights.all():
-            kept = weights > 0
-            typed, places, weights = typed.filter(kept), places[kept], weights[kept]
+    weights, counted = _weights(typed, schema)
+    if not counted.all():
+        typed, places = typed.filter(counted), places[counted]
+        weights = None if weights is None else weights[counted]
     x, draws = schema.matrix(typed), draws[places]
     for column in schema.columns:  # AA and Aa hash alike, but are not copies
         if column.levels and column.ranks.any():
@@ -156,7 +179,8 @@ def labelled_rows(
         keys = content_hashes(typed, [column.name for column in schema.columns], seed)
         layout = Layout(keys, unit="rows with different predictors")
     y = np.array(typed[schema.target.name].to_numpy()[:, None])
-    dataset = Dataset(Rows(x, y, weights), schema.slots, layout, draws, places)
+    clusters = layout.keys if schema.group in typed.columns else None
+    dataset = Dataset(Rows(x, y, weights, clusters), schema.slots, layout, draws, places)
     return dataset.take(np.argsort(draws, kind="stable")) if ordered else dataset
 
 

@@ -9,13 +9,16 @@ import polars as pl
 from foldfit.blocks.copies import label_equal
 from foldfit.blocks.rows import Floats
 from foldfit.encoding.dataset import content_hashes, has_target, replicates_by_chance
-from foldfit.encoding.levels import MOST_LEVELS, find_levels
+from foldfit.encoding.levels import BLANK_LEVEL, MOST_LEVELS, find_levels
 from foldfit.encoding.plan import Plan
 from foldfit.encoding.roles import Roles
-from foldfit.encoding.schema import Column, Schema, as_numbers
+from foldfit.encoding.schema import PHASES, Column, Schema, as_numbers
 from foldfit.errors import InputError, listing
 from foldfit.tables import numbers
+from foldfit.tables.table import Header
 
+_MOST_RANKS = 100  # of an ordered category
+_TIMES_FOR_A_PHASE = 7  # which leave a chance of 1 in 1,000 that it is missed
 _IDENTIFIER = re.compile(
     r"(?i:(^|[\W_])(id|uuid|zip|zipcode|postcode|sku)$|^id[\W_])|[a-z](Id|ID)$"
 )
@@ -96,6 +99,27 @@ def _category(name: str, cells: pl.Series, warnings: list[str]) -> Column:
     return Column(name, "category", cells.null_count() / len(cells), levels=levels)
 
 
+def _in_order(column: Column, order: list[str]) -> Column:
+    """With an ordered category's levels from its first seen to its last, unseen ones included."""
+    seen = set(column.levels) - {BLANK_LEVEL}
+    places = [place for place, level in enumerate(order) if level in seen]
+    if len(places) != len(seen) or len(seen) < 2 or places[-1] - places[0] >= _MOST_RANKS:
+        return column
+    blank = [BLANK_LEVEL] * (BLANK_LEVEL in column.levels)
+    return replace(column, levels=order[places[0] : places[-1] + 1] + blank, ordered=True)
+
+
+def _unseen_phases(days: Floats, cycles: list[str]) -> dict[str, list[int]]:
+    """Where there are too many different times for a part of a cycle to be absent by chance."""
+    times, found = np.unique(days), {}
+    for cycle in cycles:
+        count, phase = PHASES[cycle]
+        seen = np.unique(phase(times))
+        if count > len(seen) and len(times) >= _TIMES_FOR_A_PHASE * count:
+            found[cycle] = np.setdiff1d(np.arange(count), seen).tolist()
+    return found
+
+
 def _cycles(days: Floats) -> list[str]:
     """A cycle is used only where it has come round often enough to be told from the trend."""
     extent, dates = np.ptp(days), np.unique(np.floor(days))
@@ -115,7 +139,7 @@ class _Describer:
     y: Floats
     rows_read: int
     roles: Roles
-    unnamed: frozenset[str]
+    header: Header
     census: Census | None
 
     def describe(self, cells: pl.Series, warnings: list[str]) -> tuple[Column, str | None]:
@@ -138,6 +162,7 @@ class _Describer:
             raise InputError(
                 f"Column {name!r} has over {MOST_LEVELS:,} levels. Leave it out with --drop."
             )
+        column = _in_order(column, self.header.orders.get(name, []))
         return column, "identifier" if unique or len(column.levels) > MOST_LEVELS else None
 
     def _quantity(self, cells: pl.Series, warnings: list[str]) -> tuple[Column, str | None]:
@@ -148,11 +173,13 @@ class _Describer:
             return Column(name, kind, 1.0), "empty"
         low, high = census.ranges[name] if census else (float(present.min()), float(present.max()))
         incomplete = census.blanks[name] / census.rows if census else 1 - len(present) / len(values)
-        column = Column(name, kind, incomplete, low, high)
+        ends = np.setdiff1d([low, high], present) if census else np.empty(0)
+        column = Column(name, kind, incomplete).ranging_over(np.append(present, ends))
         if low == high and not incomplete:
             return column, "constant"
         if kind == "date":
-            return replace(column, cycles=_cycles(present)), None
+            cycles = _cycles(present)
+            return replace(column, cycles=cycles, unseen=_unseen_phases(present, cycles)), None
         if not _is_whole(present):
             return column, None
         kept = roles.named or name == roles.time or len(roles.predictors) == 1
@@ -160,7 +187,12 @@ class _Describer:
             ""
             if incomplete
             else _counts_rows(
-                name, present, self.y, high - low, self.rows_read, unnamed=name in self.unnamed
+                name,
+                present,
+                self.y,
+                high - low,
+                self.rows_read,
+                unnamed=name in self.header.unnamed,
             )
         )
         if counts == "surely":
@@ -204,9 +236,7 @@ def decide(typed: pl.DataFrame, roles: Roles, plan: Plan, census: Census | None 
     table that is sorted by them."""
     usable, header = typed.filter(has_target(typed, roles.target)), plan.header
     rows_read = census.rows_read if census else len(typed)
-    describer = _Describer(
-        as_numbers(usable[roles.target]), rows_read, roles, header.unnamed, census
-    )
+    describer = _Describer(as_numbers(usable[roles.target]), rows_read, roles, header, census)
     sources = {part: name for name in roles.predictors for part in plan.spellings[name].names(name)}
     doubts: dict[str, list[str]] = {name: [] for name in sources}
     found = {name: describer.describe(usable[name], doubts[name]) for name in sources}
@@ -232,6 +262,7 @@ def decide(typed: pl.DataFrame, roles: Roles, plan: Plan, census: Census | None 
     for special, role in (
         (roles.weights, "weights"),
         (roles.group, "group"),
+        (roles.exposure, "exposure"),
         (roles.target, "target"),
     ):
         if special is not None:
@@ -246,6 +277,9 @@ def decide(typed: pl.DataFrame, roles: Roles, plan: Plan, census: Census | None 
     rows = census.rows if census else usable.height
     free = not (roles.group or roles.time)
     read = [roles.target, *(sources[column.name] for column in columns)]
+    if roles.exposure:
+        read.append(roles.exposure)
+        columns.append(Column(roles.exposure, "number").ranging_over(as_numbers(usable[read[-1]])))
     schema = Schema(
         Column(roles.target, "number"),
         columns,
@@ -256,5 +290,6 @@ def decide(typed: pl.DataFrame, roles: Roles, plan: Plan, census: Census | None 
         free and _are_replicates(usable, roles.target, columns, rows),
         {name: plan.spellings[name] for name in read},
         sorted({cell for line in header.headings for cell in line}),
+        roles.exposure,
     )
     return Decision(schema, described, warnings)

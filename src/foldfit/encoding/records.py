@@ -114,6 +114,7 @@ class Records:
                 )
         places = {column.name: place for place, column in enumerate(schema.columns)}
         self._owners = np.array([places[owner.name] for owner in schema.owners])
+        self._seasonal = [column for column in schema.columns if column.unseen]
         self._often_blank = [column for column in schema.columns if column.blank_share]
 
     def matrix(self, data: Any) -> Floats | None:
@@ -135,4 +136,7 @@ class Records:
         x = np.array(values, np.float64).take(self._owners, axis=1)
         for slot, derive in self._schema.derived.items():
             x[:, slot] = derive(x[:, slot])
+        for column in self._seasonal:
+            if column.is_out_of_season(x[:, self._schema.slot_of[column.name]]).any():
+                return None
         return x

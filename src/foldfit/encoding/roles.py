@@ -22,6 +22,7 @@ class Asked:
     weights: str | None = None
     group: str | None = None
     time: str | None = None
+    exposure: str | None = None
 
 
 @dataclass(frozen=True)
@@ -32,6 +33,7 @@ class Roles:
     weights: str | None
     group: str | None
     time: str | None
+    exposure: str | None
     wanted: dict[str, str | None]  # the kind of every column to read; None lets its cells decide
     predictors: list[str]
     named: bool  # whether --use names the predictors, which are then never dropped
@@ -48,9 +50,9 @@ class Roles:
         target = header.find(options.target, "the target")
         if f"{target} (2)" in header.names:
             raise InputError(f"{header.source} has several columns named {target!r}. Rename one.")
-        weights, group, time = one("weights"), one("group"), one("time")
+        weights, group, time, exposure = map(one, ("weights", "group", "time", "exposure"))
         use, drop, categorical = many("use"), many("drop"), many("categorical")
-        special = [name for name in (target, weights, group) if name is not None]
+        special = [name for name in (target, weights, group, exposure) if name is not None]
         for name in special:
             if (special + use + [time]).count(name) > 1 or (
                 name == target and name in drop + categorical
@@ -64,9 +66,10 @@ class Roles:
         if not predictors:
             raise InputError(f"{header.source} has no column to predict {target!r} from.")
         wanted = {name: "category" if name in categorical else None for name in predictors}
-        kinds = (time, "time"), (group, "category"), (weights, "number"), (target, "number")
+        amounts = ((name, "number") for name in (weights, exposure, target))
+        kinds = (time, "time"), (group, "category"), *amounts
         wanted |= {name: kind for name, kind in kinds if name is not None}
-        return Roles(target, weights, group, time, wanted, predictors, bool(use))
+        return Roles(target, weights, group, time, exposure, wanted, predictors, bool(use))
 
 
 def first_plan(options: Asked, header: Header) -> Plan:
@@ -88,8 +91,9 @@ def conclude_reading(plan: Plan, found: Findings) -> tuple[list[str], list[str]]
                 f"The --time column {name!r} must hold dates or numbers, not {example}."
             )
         raise InputError(
-            f"Column {name!r} holds text or dates, such as {example}, but a target or a weight is "
-            "a number. Choose a column of numbers, or name missing cells with --missing."
+            f"Column {name!r} holds text or dates, such as {example}, but a target, a weight or an "
+            "exposure is a number. Choose a column of numbers, or name missing cells with "
+            "--missing."
         )
     notes, warnings = plan.conclude(found)
     header = plan.header

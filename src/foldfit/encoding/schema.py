@@ -10,7 +10,7 @@ import polars as pl
 
 from foldfit.blocks.rows import Floats, Indices, Mask, SeparateColumns
 from foldfit.blocks.threads import spans
-from foldfit.encoding.levels import are_one_level, as_written, by_level, level_keys
+from foldfit.encoding.levels import BLANK_LEVEL, are_one_level, as_written, by_level, level_keys
 from foldfit.encoding.plan import Plan
 from foldfit.encoding.spelling import Spelling
 from foldfit.errors import InputError, listing, suggestion
@@ -20,6 +20,7 @@ from foldfit.tables.table import Header, fold_name
 
 DAY = 86_400e6  # microseconds
 _MOST_DENSE_LEVELS, _MOST_DENSE_TERMS = 120, 1200
+_WILD_SHARE, _FEWEST_ROWS_WITH_WILD = 0.005, 30  # among fewer, one far value is part of the design
 
 
 @dataclass(frozen=True)
@@ -33,6 +34,10 @@ class Column:
     cycles: list[str] = field(default_factory=list)  # of a date: "year", "week" and "day"
     # Whole numbers that recur, and so may be labels. The automatic search tries them as both.
     recurring: Floats = field(default_factory=lambda: np.empty(0))
+    ordered: bool = False  # whether the levels are, apart from a blank one
+    core: list[float] = field(default_factory=list)  # the range without a few wild cells, if any
+    # For a cycle, the months, weekdays or hours that training never had.
+    unseen: dict[str, list[int]] = field(default_factory=dict)
 
     @cached_property
     def _lookup(self) -> pl.DataFrame:
@@ -62,8 +67,28 @@ class Column:
 
     @property
     def usual_range(self) -> tuple[float, float]:
-        """That of training, widened by a tenth."""
-        return self.low - (self.high - self.low) / 10, self.high + (self.high - self.low) / 10
+        """That of training without any wild cells, widened by a tenth."""
+        low, high = self.core or (self.low, self.high)
+        return low - (high - low) / 10, high + (high - low) / 10
+
+    def ranging_over(self, values: Floats) -> "Column":
+        """With the range of these numbers. Its ends are wild if they are few, and lie further from
+        the rest than those do from each other."""
+        ordered = np.sort(values[~np.isnan(values)])
+        if not len(ordered):
+            return self
+        most = int(_WILD_SHARE * len(ordered)) + (len(ordered) >= _FEWEST_ROWS_WITH_WILD)
+        rest = ordered[-1 - most] - ordered[most]
+        ends = []
+        for tail in (ordered[most::-1], ordered[-1 - most :]):  # each from the inside out
+            gaps = np.abs(np.diff(tail)) > rest + np.abs(tail[:-1] - tail[0])
+            ends.append(float(tail[gaps.argmax() if rest and gaps.any() else -1]))
+        low, high = float(ordered[0]), float(ordered[-1])
+        return replace(self, low=low, high=high, core=ends * (ends != [low, high]))
+
+    def is_out_of_season(self, days: Floats) -> Mask:
+        phases = (np.isin(PHASES[cycle][1](days), own) for cycle, own in self.unseen.items())
+        return np.asarray(np.any([np.zeros(len(days), bool), *phases], axis=0) & ~np.isnan(days))
 
     def is_odd_if_blank(self, rows: int) -> bool:
         """Whether training makes it unlikely that so many rows all lack it."""
@@ -105,6 +130,16 @@ def _hour(days: Floats) -> Floats:
     return np.round(days % 1 * 24, 6)
 
 
+def _month(days: Floats) -> Floats:
+    return np.asarray(as_dates(np.nan_to_num(days)).astype("datetime64[M]").astype(np.int64) % 12)
+
+
+# For each cycle: how many parts it has, and the part that a date falls in.
+PHASES: dict[str, tuple[int, Callable[[Floats], Floats]]] = {
+    "year": (12, _month),
+    "week": (7, _weekday),
+    "day": (24, lambda days: np.floor(_hour(days))),
+}
 _DATE_PARTS: dict[str, Callable[[Floats], Floats]] = {
     "season sin": partial(_season, np.sin),
     "season cos": partial(_season, np.cos),
@@ -114,7 +149,10 @@ _DATE_PARTS: dict[str, Callable[[Floats], Floats]] = {
 
 @dataclass(frozen=True)
 class Slots:
-    """The matrix's columns: numbers, then codes. A few levels get a term each; many, an effect."""
+    """The matrix's columns: numbers, then codes, then any exposure.
+
+    A few levels get a term each; many, an effect.
+    """
 
     numbers: list[str]
     incomplete: list[bool]
@@ -124,6 +162,8 @@ class Slots:
     trend: int  # the number that says when a row happened, or -1
     clock: int  # the trend or else the first date, or -1
     ignored: list[int] = field(default_factory=list)  # numbers that are held at their mean
+    ordered: dict[int, int] = field(default_factory=dict)  # by slot: its first so many levels are
+    exposure: int = -1
 
     def column_of(self, number: int) -> str:
         return self.numbers[number].removesuffix(" (days)")
@@ -158,9 +198,14 @@ class Schema:
     # By column of the table. One with marks or several units gives several of `columns`.
     spellings: dict[str, Spelling] = field(default_factory=dict)
     headings: list[str] = field(default_factory=list)  # the cells of any lines under the header
+    exposure: str | None = None  # the one of `columns` that multiplies a predicted rate
+
+    @cached_property
+    def predictors(self) -> list[Column]:
+        return [column for column in self.columns if column.name != self.exposure]
 
     def _number_slots(self) -> Iterator[tuple[Column, str]]:
-        for column in self.columns:
+        for column in self.predictors:
             if column.kind != "category":
                 yield column, "days" if column.kind == "date" else ""
             if "year" in column.cycles:
@@ -180,12 +225,21 @@ class Schema:
     @cached_property
     def owners(self) -> list[Column]:
         """The column that each column of the matrix comes from."""
-        return [column for column, _ in (*self._number_slots(), *self._code_slots())]
+        owners = [column for column, _ in (*self._number_slots(), *self._code_slots())]
+        return owners + [column for column in self.columns if column.name == self.exposure]
 
     @cached_property
     def slot_of(self) -> dict[str, int]:
         """The first matrix column of each column: its value, or its code."""
-        return {column.name: slot for slot, column in reversed(list(enumerate(self.owners)))}
+        return {name: slots[0] for name, slots in self.slots_of.items()}
+
+    @cached_property
+    def slots_of(self) -> dict[str, list[int]]:
+        """All the matrix columns of each column."""
+        found: dict[str, list[int]] = {}
+        for slot, owner in enumerate(self.owners):
+            found.setdefault(owner.name, []).append(slot)
+        return found
 
     @cached_property
     def slots(self) -> Slots:
@@ -209,16 +263,18 @@ class Schema:
             uses=uses,
             trend=trend,
             clock=trend if trend >= 0 else next(dates, -1),
+            ordered={
+                slot: count - (BLANK_LEVEL in column.levels)
+                for slot, (column, count) in enumerate(codes, len(numbers))
+                if column.ordered
+            },
+            exposure=-1 if self.exposure is None else self.slot_of[self.exposure],
         )
 
     def ranging_over(self, x: Floats) -> "Schema":
         """With the ranges of these rows alone, so that test rows cannot widen them."""
-        numbers = x[:, : len(self.slots.numbers)]
-        lows, highs = np.fmin.reduce(numbers), np.fmax.reduce(numbers)
         columns = [
-            replace(c, low=lows[at], high=highs[at])
-            if (at := self.slot_of[c.name]) < len(lows)
-            else c
+            c if c.kind == "category" else c.ranging_over(x[:, self.slot_of[c.name]])
             for c in self.columns
         ]
         return replace(self, columns=columns)
@@ -259,10 +315,17 @@ class Schema:
         return replace(given, missing=missing, names=names, headings=frozenset(self.headings))
 
     def plan(
-        self, reading: Reading, header: Header, *, keep: Sequence[str] = (), labelled: bool = False
+        self,
+        reading: Reading,
+        header: Header,
+        *,
+        keep: Sequence[str] = (),
+        labelled: bool = False,
+        weighted: bool = False,
     ) -> Plan:
         """For a new table, whose columns are matched by name. Unless it is `labelled`, and so is
-        there to be scored, its every record counts as a row."""
+        there to be scored, its every record counts as a row, and its weights are read only if
+        it is `weighted`."""
         columns = {column.name: column for column in (self.target, *self.columns)}
         target = self.target.name
         spellings = {
@@ -287,7 +350,8 @@ class Schema:
         sizes = {name: max(-column.low, column.high) for name, column in columns.items()}
         known = {name: (own, sizes.get(name, 0.0)) for name, own in spellings.items()}
         wanted: dict[str, str | None] = {name: own.kind for name, own in spellings.items()}
-        for name, kind in ((self.weights, "number"), (self.group, "category")) if labelled else ():
+        extras = [(self.weights, "number")] * (labelled or weighted)
+        for name, kind in extras + [(self.group, "category")] * labelled:
             if name is not None and header.match(name):
                 wanted[name] = kind
         as_text = frozenset(header.find(name, "--keep") for name in keep)
@@ -302,15 +366,18 @@ class Schema:
     @cached_property
     def usual_ranges(self) -> tuple[Indices, Floats, Floats]:
         """The slots of numbers and dates, and the ends of their usual ranges."""
-        columns = [column for column in self.columns if column.kind != "category"]
+        columns = [column for column in self.predictors if column.kind != "category"]
         lows, highs = np.array([column.usual_range for column in columns]).reshape(-1, 2).T
         slots = np.array([self.slot_of[column.name] for column in columns], np.intp)
         return slots, lows, highs
 
     def extrapolated(self, x: Floats) -> Mask:
-        """Rows x columns: whether a number is outside its usual range."""
-        (slots, lows, highs), flags = self.usual_ranges, np.zeros((len(x), len(self.columns)), bool)
-        numbers = x.take(slots, axis=1)
-        measured = [column.kind != "category" for column in self.columns]
-        flags[:, measured] = (numbers < lows) | (numbers > highs)
-        return flags
+        """Rows x columns: whether a cell is unlike training's. It may be outside its usual range,
+        or in a part of a cycle that training never had."""
+        flags = np.zeros((len(self.columns), len(x)), bool)
+        for flag, column in zip(flags, self.columns, strict=True):
+            if column.kind != "category" and column.name != self.exposure:
+                values, (low, high) = x[:, self.slot_of[column.name]].copy(), column.usual_range
+                flag[:] = (values < low) | (values > high)
+                flag |= column.is_out_of_season(values) if column.unseen else False
+        return flags.T

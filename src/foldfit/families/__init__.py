@@ -15,6 +15,7 @@ from foldfit.families.gaussian_process import GaussianProcess
 from foldfit.families.kernel import Kernel
 from foldfit.families.knn import NearestNeighbours
 from foldfit.families.kriging import RegressionKriging
+from foldfit.families.lasso import Lasso
 from foldfit.families.learned_kernel import LearnedKernel
 from foldfit.families.linear import Linear
 from foldfit.families.mean import Mean
@@ -40,5 +41,6 @@ def family(name: str) -> Family:
     return FAMILIES[name]
 
 
-register(Mean(), Linear(), Polynomials(), Splines(), RadialBases(), NearestNeighbours(), Kernel())
+register(Mean(), Linear(), Lasso(), Polynomials(), Splines(), RadialBases())
+register(NearestNeighbours(), Kernel())
 register(Additive(), GaussianProcess(), RegressionKriging(), LearnedKernel())

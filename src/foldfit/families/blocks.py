@@ -8,7 +8,7 @@ from typing import Any, Self
 from foldfit.bases import Terms
 from foldfit.blocks.rows import Indices, Rows
 from foldfit.encoding.dataset import Dataset
-from foldfit.families.transforms import Transform
+from foldfit.families.steps import Offset, Step
 from foldfit.graph.neighbours import Neighbours, Rule
 from foldfit.graph.nodes import Node
 from foldfit.linear.direct import fit_direct
@@ -46,17 +46,13 @@ class Blocks(ABC):
     def ignoring(self, numbers: list[int]) -> Self:
         return replace(self, sample=self.sample.ignoring(numbers))
 
-    def under(self, transform: Transform) -> Self:
-        """With the target transformed."""
-        return replace(self, sample=self.sample.with_targets(transform.forward(self.sample.y)))
+    def then(self, step: Step) -> Self:
+        """With other targets or weights."""
+        return replace(self, sample=self.sample.then(step))
 
     def less(self, node: Node | None) -> Self:
         """With what this prediction leaves of the target."""
-        if node is None:
-            return self
-        return replace(
-            self, sample=self.sample.with_targets(self.sample.y - node.predict(self.sample.rows.x))
-        )
+        return self if node is None else self.then(Offset(node))
 
     def distinct(self) -> Self:
         """Without copied rows, as far as they can be told."""

@@ -48,11 +48,13 @@ class Features:
         effects[np.arange(curves.count), curves.owners] = coefficients[: curves.count]
         sizes = (terms.parts[0].evaluate(x[:2000]) @ effects).std(axis=0)
         spreads, tables = sizes.tolist(), []
-        for column, shares in enumerate(terms.filling.shares, numbers):
-            effect = coefficients[terms.owners == column]
-            effect = np.append(effect - shares @ effect, 0.0)
+        for column, mixtures in enumerate(terms.filling.one_hot.tables, numbers):
+            effect, shares = mixtures @ coefficients[terms.owners == column], mixtures[-1]
+            effect -= effect[-1]
             spreads.append(np.sqrt(shares @ effect[:-1] ** 2))
-            tables.append(np.column_stack([effect / max(spreads[-1], 1e-300), _codes(shares)]))
+            tables.append(
+                np.column_stack([effect / max(spreads[-1], 1e-300), mixtures @ _codes(shares)[:-1]])
+            )
         return Features(terms, effects / np.maximum(sizes, 1e-300), tables, np.array(spreads))
 
     def layout(self) -> tuple[Indices, Indices]:

@@ -15,14 +15,16 @@ import numpy as np
 from foldfit.blocks.paths import SplitPath
 from foldfit.blocks.rows import Floats, Indices, Rows, Splits, totals
 from foldfit.blocks.threads import parallel_map
-from foldfit.encoding.dataset import Dataset
+from foldfit.encoding.dataset import ENCODING_ROWS, Dataset
 from foldfit.families.blocks import Blocks
 from foldfit.families.family import Search
 from foldfit.families.filling import Filling, FormulaTerms
-from foldfit.graph.building import formula_node, level_sum
+from foldfit.families.steps import Offset, Working, reweighting, smooth_stand_in
+from foldfit.graph.building import added, formula_node, level_sum
 from foldfit.graph.nodes import Node
 from foldfit.linear.direct import decompose, solve
 from foldfit.linear.formula import Formula
+from foldfit.losses import Huber, Loss
 
 Result = TypeVar("Result")
 _ROUNDS = 40
@@ -166,33 +168,52 @@ def refined(effects: Effects, blocks: Blocks, rest: Node) -> Effects:
     return effects
 
 
-def _beside_a_line(data: Dataset) -> tuple[Effects, Node]:
+def _beside_a_line(data: Dataset, loss: Loss) -> tuple[Working | None, tuple[Effects, Node]]:
     """For a family that has none of its own: the effects beside a lightly penalised line."""
     terms = FormulaTerms.plain(Filling.learn(data))
-    alpha = 0.1 * terms.count * data.rows.all_weights.mean()
 
-    def fit(rows: Rows) -> tuple[Formula, Formula]:
+    def fit_line(rows: Rows) -> tuple[Formula, Formula]:
+        alpha = 0.1 * terms.count * rows.all_weights.mean()
         formula = solve(*decompose(rows, terms, np.array([alpha]), intercept=True), alpha).formula
         return formula, formula
 
-    effects, line = with_effects(data.rows, data.slots.coded("identifier"), fit)
-    return effects, formula_node(terms.parts, line)
+    def fit(rows: Rows) -> tuple[Node, tuple[Effects, Node]]:
+        effects, formula = with_effects(rows, data.slots.coded("identifier"), fit_line)
+        line = formula_node(terms.parts, formula)
+        return added(effects.node, line), (effects, line)
+
+    return reweighting(data.rows, smooth_stand_in(loss), fit)
 
 
-def level_effects(blocks: Blocks) -> Effects:
-    effects, line = _beside_a_line(blocks.sample)
-    return refined(effects, blocks, line)
+def pilot_predictor(data: Dataset, loss: Loss) -> Node:
+    """A rough linear predictor."""
+    effects, line = _beside_a_line(data, loss)[1]
+    return added(effects.node, line)
+
+
+def scaled_to_a_line(loss: Loss, data: Dataset) -> Loss:
+    """With any threshold set by a robust line's residuals, the same for every candidate."""
+    if not isinstance(loss, Huber):
+        return loss
+    sample = data.take(slice(ENCODING_ROWS))
+    residuals = sample.y - pilot_predictor(sample, loss).predict(sample.rows.x)
+    return loss.scaled_to(residuals, sample.rows.all_weights)
+
+
+def level_effects(blocks: Blocks, loss: Loss) -> Effects:
+    working, (effects, line) = _beside_a_line(blocks.sample, loss)
+    return refined(effects, blocks.then(working) if working else blocks, line)
 
 
 class PilotEffects(dict[bytes, Effects]):
     """Those of each training part of a search, for any family that needs them."""
 
     def __init__(self, search: Search) -> None:
-        self.data = search.data
+        self.data, self.loss = search.data, search.loss
 
-    def of(self, train: Indices, y: Floats) -> Effects:
-        if (key := train.tobytes() + y.tobytes()) not in self:
-            self[key] = _beside_a_line(self.data.take(train).with_targets(y))[0]
+    def of(self, train: Indices) -> Effects:
+        if (key := train.tobytes()) not in self:
+            self[key] = _beside_a_line(self.data.take(train), self.loss)[1][0]
         return self[key]
 
 
@@ -204,9 +225,10 @@ class LessEffects(SplitPath):
 
     def predict_splits(self, rows: Rows, splits: Splits) -> list[Floats]:
         def predict_split(number: int) -> Floats:
-            split = splits[number]
-            offsets = self.effects.of(split.train, rows.y[split.train]).predict(rows.x)[:, None]
-            (found,) = self.path.predict_splits(replace(rows, y=rows.y - offsets), [split])
-            return np.asarray(found + offsets[split.test])
+            split, loss = splits[number], self.effects.loss
+            node = self.effects.of(split.train).node or added()
+            (found,) = self.path.predict_splits(Offset(node, loss)(rows), [split])
+            offsets = loss.inverse_link(node.transform(rows.x[split.test]))
+            return np.asarray(found * offsets if loss.log_link else found + offsets)
 
         return parallel_map(predict_split, range(len(splits)))

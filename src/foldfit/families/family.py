@@ -14,8 +14,10 @@ from foldfit.encoding.dataset import Dataset
 from foldfit.encoding.schema import Schema
 from foldfit.errors import InputError
 from foldfit.families.blocks import Blocks, InMemory
-from foldfit.families.transforms import Transform
+from foldfit.families.bounds import Bounds
+from foldfit.families.transforms import Aim
 from foldfit.graph.nodes import Node
+from foldfit.losses import Loss
 from foldfit.selection.validation import CrossValidation
 
 Settings = dict[str, Any]
@@ -28,11 +30,18 @@ class Search:
     """The rows on which settings are compared, and what the policy allows there."""
 
     data: Dataset
-    validation: CrossValidation
+    validation: CrossValidation  # under the loss that was asked for
+    judge: CrossValidation  # which chooses. It differs where a few rows would decide otherwise.
+    bounds: Bounds
+    textbook: bool  # whether only plain methods were asked for, which are left as they are
     fixed: Settings  # by the user
     most_terms: float  # of a polynomial
     highest_degree: int
-    _shared: dict[Any, Any] = field(default_factory=dict)
+    _shared: dict[Any, Any] = field(default_factory=dict, init=False)
+
+    @property
+    def loss(self) -> Loss:
+        return self.validation.loss
 
     def shared(self, make: Callable[["Search"], Shared]) -> Shared:
         """Work that several families need, done once."""
@@ -48,8 +57,10 @@ class Member:
     node: Node
     adjusted: Settings = field(default_factory=dict)  # settings that changed with the rows
     effects: list[int] = field(default_factory=list)  # the slots whose levels have effects
+    shrinks_effects: bool = True
     # For a formula that people can read: its `coefficients` and `standard_errors`, by term.
     formula: Callable[[Schema], dict[str, dict[str, float]]] | None = None
+    fault: InputError | None = None  # why it only stands in for what was asked, as a fold's may
 
 
 class PerSplit(SplitPath):
@@ -61,7 +72,7 @@ class PerSplit(SplitPath):
     def predict_splits(self, rows: Rows, splits: Splits) -> list[Floats]:
         def predict_split(number: int) -> Floats:
             split = splits[number]
-            train = self.data.take(split.train).with_targets(rows.y[split.train])
+            train = self.data.take(split.train).then(lambda _: rows.take(split.train))
             return self.predict(train, rows.x[split.test])[:, :, None]
 
         return parallel_map(predict_split, range(len(splits)))
@@ -78,11 +89,14 @@ class Family(ABC):
     textbook: ClassVar[bool] = False  # whether it learns nothing but what its settings say
     readable: ClassVar[bool] = False  # whether its coefficients mean something to a reader
     diverges: ClassVar[bool] = False  # whether one far row could let it outshout a blend
-    fits_identifiers: ClassVar[bool] = False  # or else gets the target less their effects
 
-    def fixed_alternative(self, search: Search) -> list[Settings]:
+    def fits_identifiers(self, search: Search) -> bool:
+        """If not, it gets the target less their shrunken effects."""
+        return False
+
+    def fixed_alternative(self, search: Search, *names: str) -> list[Settings]:
         """For settings that say one thing in different units: the grid, if one is fixed."""
-        given = [name for name in self.settings if name in search.fixed]
+        given = [name for name in names if name in search.fixed]
         if len(given) > 1:
             raise InputError(f"Give --{given[0]} or --{given[1]}, not both.")
         return [{name: search.fixed[name]} for name in given]
@@ -90,10 +104,6 @@ class Family(ABC):
     def grid(self, search: Search) -> list[Settings]:
         """The settings to try, given those that are fixed."""
         return [{}]
-
-    def transform(self, search: Search) -> Transform:
-        """The transform of the target that it is fitted to."""
-        return Transform()
 
     def paths(self, search: Search, grid: list[Settings]) -> list[SplitPath]:
         """Which between them answer the grid, in order. These refit; a family can do better."""
@@ -104,6 +114,10 @@ class Family(ABC):
             )
 
         return [PerSplit(search.data, predict)]
+
+    def aimed(self, search: Search, predictions: Floats) -> Aim:
+        """From a setting's predictions of the validation rows. Most fits need no last step."""
+        return Aim(predictions)
 
     def plausible(self, search: Search, grid: list[Settings], errors: Floats) -> Floats:
         """The errors, with infinity for any setting that is unsound although it tests well."""

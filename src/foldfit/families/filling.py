@@ -61,7 +61,13 @@ class Filling:
 
     @cached_property
     def one_hot(self) -> Lookup:
-        return self.lookup([np.vstack([np.eye(len(shares)), shares]) for shares in self.shares])
+        """An unseen level is the mixture of all, or if they are ordered, of its neighbours."""
+        tables = [np.vstack([np.eye(len(shares)), shares]) for shares in self.shares]
+        for (slot, _), table in zip(self.slots.coded("dense"), tables, strict=True):
+            ranks = np.arange(self.slots.ordered.get(slot, 0))
+            if 0 < len(seen := ranks[table[-1, ranks] > 0]) < len(ranks):
+                table[ranks] = np.transpose([np.interp(ranks, seen, own) for own in table[seen].T])
+        return self.lookup(tables)
 
     @cached_property
     def place(self) -> Node:
@@ -174,7 +180,10 @@ class FormulaTerms(Terms):
         ]
         names = ["intercept", *self.names(slots.numbers + levels)]
         places: dict[str, int] = {}
-        for place in [*self._of_basis, *range(1, 1 + self._lead)]:
+        flags, contrasts, _ = self.parts
+        assert isinstance(contrasts, Lookup)
+        used = [True] * flags.width + [own.any() for table in contrasts.tables for own in table.T]
+        for place in [*self._of_basis, *compress(range(1, 1 + self._lead), used)]:
             places[names[place] + " (column)" * (names[place] in places)] = place
         return places
 

@@ -3,22 +3,34 @@
 import itertools
 from abc import abstractmethod
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
 from foldfit.bases import Terms
-from foldfit.blocks.paths import SplitPath
+from foldfit.blocks.paths import Path, SplitPath
 from foldfit.blocks.rows import Floats, Rows, Split
 from foldfit.encoding.dataset import Dataset
 from foldfit.encoding.schema import Schema
 from foldfit.errors import check_amount
+from foldfit.families.absorbing import absorb
 from foldfit.families.blocks import Blocks
+from foldfit.families.effects import Effects
 from foldfit.families.family import Family, Member, Search, Settings
 from foldfit.families.filling import Filling, FormulaTerms
-from foldfit.graph.building import formula_node
+from foldfit.families.steps import Working
+from foldfit.graph.building import added, exponential, formula_node
+from foldfit.linear.fit import LinearFit
+from foldfit.linear.lasso import LassoPath
+from foldfit.linear.loss_path import LossPath
 from foldfit.linear.paths import LinearPath
+from foldfit.linear.reweighted import NoOptimum, fit_loss
+from foldfit.linear.sandwich import clustered_errors
+from foldfit.losses import Deviance, Loss
 
+Nest = tuple[list[FormulaTerms], list[Settings]]  # each a leading block of the last; penalties
+_PENALTIES = {"alpha", "penalty"}
 check_penalty = partial(check_amount, zero=True)
 _FAINT_PENALTIES = (0, 1e-9, 1e-7, 1e-6)  # as shares of the rows' weight
 _LARGEST_SWING = 0.15  # of the targets' range
@@ -77,13 +89,31 @@ class Formula(Family):
             self.basis(filling.numbers(data.sample.x), filling.spreads, settings)
         )
 
+    def unpenalised(self, search: Search) -> bool:
+        """Whether the options ask for no penalty."""
+        return any(search.fixed.get(name) == 0 for name in self.settings.keys() & _PENALTIES)
+
+    def fits_identifiers(self, search: Search) -> bool:
+        return bool(search.data.slots.coded("identifier")) and self.unpenalised(search)
+
+    def near_constant(self, search: Search) -> Rows:
+        """The least squares that mimic the loss at the best constant. They size the penalties."""
+        rows, loss = search.data.rows, search.loss
+        if loss.is_quadratic:
+            return rows
+        constant = loss.link(np.array(loss.best_constant(rows.y[:, 0], rows.all_weights)))
+        return Working(added(constant=float(constant)), loss)(rows)
+
     def penalties(self, search: Search, shape: Settings, *, faint: bool = False) -> list[float]:
-        """With no penalty at all, many terms are slow to solve for and often redundant."""
-        if "alpha" in search.fixed:
-            return [search.fixed["alpha"]]
-        count, total = self.terms(search.data, shape).count, search.data.rows.all_weights.sum()
+        """With no penalty at all, many terms are slow to solve for and often redundant. Beside
+        shrunken effects, a penalty of 0 would not be true."""
+        if "alpha" in search.fixed or self.unpenalised(search):
+            return [search.fixed.get("alpha", 0.0)]
+        data, total = search.data, self.near_constant(search).all_weights.sum()
+        count = self.terms(data, shape).count
+        always = 2 * count > len(data) or bool(data.slots.coded("identifier"))
         ladder = np.geomspace(1e-5 * (count + 1) ** 0.5, 100, 22)
-        shares = [*_FAINT_PENALTIES[2 * count > len(search.data) :] * faint, *ladder]
+        shares = [*_FAINT_PENALTIES[always:] * faint, *ladder]
         return [float(f"{total * share:.3g}") for share in shares]
 
     def grid(self, search: Search) -> list[Settings]:
@@ -92,32 +122,94 @@ class Formula(Family):
             shape | {"alpha": alpha} for shape in shapes for alpha in self.penalties(search, shape)
         ]
 
-    def linear_paths(self, data: Dataset, grid: list[Settings]) -> list[LinearPath]:
-        """One for each shape, along its penalties."""
+    def nested(self, data: Dataset, grid: list[Settings]) -> list[Nest]:
+        """One for each shape."""
         runs = (list(run) for _, run in itertools.groupby(grid, lambda own: own.get(self.shape)))
-        return [LinearPath([self.terms(data, run[-1])], list(map(_penalty, run))) for run in runs]
+        return [([self.terms(data, run[-1])], run) for run in runs]
+
+    def _faint(self, search: Search) -> float:
+        """A penalty that changes nothing, but for keeping a level with no counts finite."""
+        return float(f"{self.near_constant(search).all_weights.sum() * _FAINT_PENALTIES[1]:.3g}")
+
+    def linear_paths(self, search: Search, data: Dataset, grid: list[Settings]) -> list[Path]:
+        """Among several settings, another loss is compared by its quadratic approximation."""
+        loss, share, paths = search.loss, grid[0].get("l1_ratio", 0.0), list[Path]()
+        for terms, run in self.nested(data, grid):
+            alphas = list(map(_penalty, run))
+            if loss.is_quadratic:
+                paths.append(
+                    LassoPath(terms, alphas, share) if share else LinearPath(terms, alphas)
+                )
+                continue
+            alphas = [alpha or self._faint(search) * loss.log_link for alpha in alphas]
+            paths.append(LossPath(terms, alphas, loss, l1_ratio=share, rough=len(grid) > 1))
+        return paths
 
     def paths(self, search: Search, grid: list[Settings]) -> list[SplitPath]:
-        return [*self.linear_paths(search.data, grid)]
+        if self.fits_identifiers(search):
+            return super().paths(search, grid)
+        return [*self.linear_paths(search, search.data, grid)]
 
     def plausible(self, search: Search, grid: list[Settings], errors: Floats) -> Floats:
         """Where a few values are measured many times, cross-validation only ever tests at those
         values, and is blind to a curve that swings between them."""
         if not self.shape or self.shape in search.fixed:
             return errors
-        swings = _swings(self.linear_paths(search.data, grid), search.data)
-        exact = errors < 1e-6 * search.validation.variance
+        swings = _swings(self.linear_paths(search, search.data, grid), search.data)
+        exact = errors < 1e-6 * search.judge.baseline
         return np.where((swings > max(_LARGEST_SWING, swings.min())) & ~exact, np.inf, errors)
 
-    def fit(self, search: Search, settings: Settings, blocks: Blocks) -> Member:
-        terms = self.terms(blocks.sample, settings)
-        fit = blocks.least_squares(terms, _penalty(settings))
-        node = formula_node(terms.parts, fit.formula)
-        if not self.readable:
-            return Member(node)
-        return Member(
-            node, formula=partial(_read, terms, fit.estimates[:, 0], fit.standard_errors[:, 0])
+    def _solved(
+        self, search: Search, settings: Settings, blocks: Blocks, terms: Terms
+    ) -> LinearFit:
+        alpha, share = _penalty(settings), settings.get("l1_ratio", 0.0)
+        if search.loss.is_quadratic and not (alpha and share):
+            return blocks.least_squares(terms, alpha)
+        return fit_loss(
+            blocks.reduce, blocks.sample.rows, terms, search.loss, alpha, l1_ratio=share
         )
+
+    def fit(self, search: Search, settings: Settings, blocks: Blocks) -> Member:
+        terms, loss, effects, used = (
+            self.terms(blocks.sample, settings),
+            search.loss,
+            Effects({}),
+            0,
+        )
+        if self.fits_identifiers(search):
+            fit, effects, blocks, used = absorb(blocks, terms, loss)
+        else:
+            try:
+                fit = self._solved(search, settings, blocks, terms)
+            except NoOptimum as fault:
+                if _penalty(settings):
+                    raise
+                faint = {"alpha": self._faint(search)}
+                member = self.fit(search, settings | faint, blocks)
+                return replace(
+                    member, adjusted=faint, fault=fault if self.unpenalised(search) else None
+                )
+            if not loss.is_quadratic:
+                blocks = blocks.then(Working(formula_node(terms.parts, fit.formula), loss))
+        node = added(effects.node, formula_node(terms.parts, fit.formula))
+        node = exponential(node) if loss.log_link else node
+        member = Member(node, effects=effects.slots, shrinks_effects=not effects.slots)
+        if not self.readable:
+            return member
+        errors = _standard_errors(fit, loss, blocks, used)
+        return replace(member, formula=partial(_read, terms, fit.estimates[:, 0], errors))
+
+
+def _standard_errors(fit: LinearFit, loss: Loss, working: Blocks, absorbed: int) -> Floats:
+    """Clustered, if the rows come in groups. The fit is the least squares of `working`."""
+    errors, freedom = fit.standard_errors[:, 0], fit.degrees_of_freedom
+    if not ((loss.is_quadratic or loss.log_link) and freedom > absorbed):
+        return errors * np.nan
+    if working.sample.rows.clusters is not None:
+        errors = clustered_errors(fit, working.reduce)
+    elif isinstance(loss, Deviance) and loss.power == 1:  # whose dispersion is known
+        return np.asarray(errors / fit.residual_sd[0])
+    return np.asarray(errors * np.sqrt(freedom / (freedom - absorbed)))
 
 
 def _penalty(settings: Settings) -> float:

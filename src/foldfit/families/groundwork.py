@@ -2,6 +2,7 @@
 
 from abc import abstractmethod
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
@@ -16,37 +17,23 @@ from foldfit.families.blocks import Blocks
 from foldfit.families.distance import Features, Metric, learn_metric
 from foldfit.families.effects import Effects, refined, with_effects
 from foldfit.families.family import Check, Family, Member, PerSplit, Search, Settings
-from foldfit.families.smooth import AdditiveTerms
-from foldfit.families.transforms import TRANSFORMS, Transform
-from foldfit.graph.building import added, formula_node
-from foldfit.graph.nodes import Function, Node
-from foldfit.linear.cholesky import solve_positive
+from foldfit.families.smooth import AdditiveTerms, predict_each, smooth_fit
+from foldfit.families.spread import Clues, following
+from foldfit.families.steps import Working, reweighting, smooth_stand_in
+from foldfit.families.transforms import LOG_LINK, TRANSFORMS, Aim, Transform
+from foldfit.graph.building import added, exponential, formula_node
+from foldfit.graph.nodes import Clip, Function, Node, Product, Sum
 from foldfit.linear.formula import Formula
-from foldfit.linear.spectrum import Equations
 from foldfit.linear.summary import Summary, summarise
+from foldfit.losses import SQUARED, Deviance, Loss, Pinball
 
+MEAN_POWER = 1.5  # of a deviance that stands in for squared error: between counts and sizes
 _SMALL = 2000  # rows, below which each fold tunes its own additive fit
 _ROWS_FOR_A_COLUMN = 15  # with fewer, a distance learned from all rows would flatter every fold
 _MOST_COLUMNS = 48  # in a distance
 _METRIC_ROWS = 20_000
+_LEAST_SHARE = 0.05  # of the additive fit's mean, that a correction under a log link may leave
 _FAINTEST = 0.015  # of a feature's spread in the distance: less would only slow the search
-
-
-def smooth_fit(summary: Summary, terms: Any) -> Formula:
-    """Solve for terms that carry their own penalty: per term, and as a matrix if `prior` is one."""
-    equations = Equations(summary, terms, intercept=True)
-    gram, cross = np.hsplit(summary.matrix, [summary.terms])
-    gram = gram + terms.prior() if hasattr(terms, "prior") else gram
-    coefficients = solve_positive(gram, equations.penalty**2, cross)
-    return Formula.through_mean(equations, coefficients * equations.varying[:, None])
-
-
-def predict_each(formulas: list[Formula], x: Floats) -> Floats:
-    """Formulas x rows, for those whose terms differ only in their penalty."""
-    levels, coefficients = (
-        np.hstack([getattr(f, n) for f in formulas]) for n in ("level", "coefficients")
-    )
-    return replace(formulas[0], level=levels, coefficients=coefficients).predict(x).T
 
 
 class Metrics(NamedTuple):
@@ -59,22 +46,48 @@ class Base:
     """An additive fit to some rows, after any effects of identifiers."""
 
     effects: Effects
-    data: Dataset  # less those effects
+    data: Dataset  # with the working targets and weights of its last step, less those effects
     summary: Summary
     terms: AdditiveTerms
+    variances: Floats
     formula: Formula
+    working: Working | None = None  # that made those rows, unless the fit is by least squares
 
     @staticmethod
-    def fit(data: Dataset, terms: AdditiveTerms, variances: Floats | None) -> "Base":
-        def fit(rows: Rows) -> tuple[Formula, tuple[Rows, Summary, AdditiveTerms, Formula]]:
+    def fit(data: Dataset, terms: AdditiveTerms, variances: Floats | None, loss: Loss) -> "Base":
+        def fit_smooth(rows: Rows) -> tuple[Formula, Base]:
             summary = summarise(rows, terms)
-            tuned = terms.penalised(terms.tuned(summary) if variances is None else variances)
-            return (formula := smooth_fit(summary, tuned)), (rows, summary, tuned, formula)
+            own = terms.tuned(summary) if variances is None else variances
+            formula = smooth_fit(summary, tuned := terms.penalised(own))
+            return formula, Base(
+                Effects({}), replace(data, rows=rows), summary, tuned, own, formula
+            )
 
-        effects, (rows, summary, terms, formula) = with_effects(
-            data.rows, data.slots.coded("identifier", "recurring"), fit
-        )
-        return Base(effects, replace(data, rows=rows), summary, terms, formula)
+        def fit(rows: Rows) -> tuple[Node, Base]:
+            coded = data.slots.coded("identifier", "recurring")
+            effects, base = with_effects(rows, coded, fit_smooth)
+            return added(effects.node, base.node), replace(base, effects=effects)
+
+        working, base = reweighting(data.rows, loss, fit)
+        return replace(base, working=working)
+
+    def unlinked(self, linear: Node) -> Node:
+        """Under a log link, a change to the working target is a share of the last step's mean.
+
+        Its exponential would overshoot wherever the additive fit is far too low.
+        """
+        if not (self.working and self.working.loss.log_link):
+            return linear
+        share = Sum([linear, self.working.node], [1.0, -1.0], 1.0)
+        return Product([exponential(self.working.node), Clip([share], _LEAST_SHARE)])
+
+    def complete(self, found: Floats, x: Floats) -> Floats:
+        """The same for settings x rows of a fit to `rows`, with the effects."""
+        linear = found + self.effects.predict(x)
+        if not (self.working and self.working.loss.log_link):
+            return linear
+        last = self.working.node.predict(x)
+        return self.working.loss.inverse_link(last) * np.maximum(1 + linear - last, _LEAST_SHARE)
 
     @property
     def rows(self) -> Rows:
@@ -144,10 +157,9 @@ class Groundwork:
 
     def __init__(self, search: Search) -> None:
         self.search, self.data = search, search.data.without_copies
-        self.terms, self._bases = AdditiveTerms.learn(self.data), dict[bytes, Base]()
-        self.transform, variances = self._choose_transform()
-        # Identifiers' effects change what is left to explain, and so the variances.
-        self.variances = None if self.data.slots.coded("identifier") else variances
+        self.terms, self._bases = AdditiveTerms.learn(self.data), dict[Any, Base]()
+        self._variances: dict[str, Floats] = {}
+        self.transform = self._choose_transform()
         columns = len(np.unique(self.terms.owners))
         self._crowded = len(self.data) < min(_ROWS_FOR_A_COLUMN * columns, _SMALL)
 
@@ -155,57 +167,88 @@ class Groundwork:
         """Knots in a forecast's future would leave the curves there unconstrained."""
         return self.terms if train.layout.times is None else AdditiveTerms.learn(train)
 
-    def _choose_transform(self) -> tuple[Transform, Floats]:
-        """That under which the additive fit errs least in the user's units, and its variances."""
-        validation, wanted = self.search.validation, self.search.fixed.get("target_transform")
-        transforms = [
-            transform
-            for transform in Transform.suiting(self.data.y)
-            if wanted in (None, transform.name)
-        ]
-        if not transforms:
-            raise InputError(
-                f"The target goes down to {self.data.y.min():g}, which has no {wanted}. Give "
-                "another --target-transform, or leave it out."
-            )
+    def _fitting_loss(self, transform: Transform) -> Loss:
+        asked = self.search.loss
+        if transform.name == LOG_LINK:
+            return asked if asked.log_link else Deviance("", MEAN_POWER)
+        return SQUARED if asked.log_link else smooth_stand_in(asked)
+
+    def _transforms(self) -> list[Transform]:
+        wanted, suiting = self.search.fixed.get("target_transform"), Transform.suiting(self.data.y)
+        if wanted is None:
+            return [t for t in suiting if t.name != LOG_LINK or self.search.judge.loss.log_link]
+        if found := [transform for transform in suiting if transform.name == wanted]:
+            return found
+        raise InputError(
+            f"The target goes down to {self.data.y.min():g}, which has no {wanted}. Give "
+            "another --target-transform, or leave it out."
+        )
+
+    def _choose_transform(self) -> Transform:
+        """That under which the additive fit errs least. Those of least squares share summaries."""
+        transforms, search = self._transforms(), self.search
+        plain = [own for own in transforms if self._fitting_loss(own).is_quadratic]
+        others = [own for own in transforms if own not in plain]
 
         def summary(data: Dataset, terms: AdditiveTerms) -> Summary:
-            y = np.hstack([transform.forward(data.rows.y) for transform in transforms])
+            y = np.hstack([transform.forward(data.rows.y) for transform in plain])
             return summarise(replace(data.rows, y=y), terms)
 
-        whole = summary(self.data, self.terms)
-        tuned = parallel_map(lambda target: self.terms.tuned(whole, target), range(len(transforms)))
+        tuned = []
+        if plain:
+            whole = summary(self.data, self.terms)
+            tuned = parallel_map(partial(self.terms.tuned, whole), range(len(plain)))
+        if not self.data.slots.coded("identifier"):  # whose effects change what is left to explain
+            self._variances = {own.name: found for own, found in zip(plain, tuned, strict=True)}
+            for own in others:
+                self._variances[own.name] = self.base(self.data, own, in_fold=False).variances
         if len(transforms) == 1:
-            return transforms[0], tuned[0]
+            return transforms[0]
 
         def predict(train: Dataset, x: Floats) -> Floats:
-            own = summary(train.without_copies, terms := self._terms_for(train))
-            return predict_each(
-                [smooth_fit(own.of_target(n), terms.penalised(v)) for n, v in enumerate(tuned)], x
-            )
+            train, found = train.without_copies, []
+            if plain:
+                sums = summary(train, terms := self._terms_for(train))
+                fits = [
+                    smooth_fit(sums.of_target(n), terms.penalised(v)) for n, v in enumerate(tuned)
+                ]
+                found += list(predict_each(fits, x))
+            for base in (self.base(train, own, in_fold=True) for own in others):
+                found.append(base.complete(base.node.predict(x), x))
+            return np.array(found)
 
-        found = validation.predictions(PerSplit(self.search.data, predict))
-        undone = (
-            transform.aimed(v, validation.y, validation.weights).back(v)
-            for transform, v in zip(transforms, found, strict=True)
-        )
-        best = int(validation.error(np.array(list(undone))).argmin())
-        return transforms[best], tuned[best]
+        found = search.validation.predictions(PerSplit(search.data, predict))
+        aimed = [
+            search.bounds.clip(own.aimed(own.back(values), search.validation).predictions)
+            for own, values in zip(plain + others, found, strict=True)
+        ]
+        return (plain + others)[int(np.nanargmin(search.judge.error(np.array(aimed))))]
 
-    def base(self, data: Dataset, *, in_fold: bool) -> Base:
-        """For distinct rows with transformed targets. Every family gets the same one."""
-        if (key := data.places.tobytes()) not in self._bases:
+    def base(self, data: Dataset, transform: Transform, *, in_fold: bool) -> Base:
+        """For distinct rows. Every family gets the same one."""
+        if (key := (data.places.tobytes(), transform.name)) not in self._bases:
             same = np.array_equal(data.places, self.data.places)
             terms = self._terms_for(data) if in_fold or same else AdditiveTerms.learn(data)
             own = in_fold and len(self.data) < _SMALL
-            self._bases[key] = Base.fit(data, terms, None if own else self.variances)
+            variances = None if own else self._variances.get(transform.name)
+            loss = self._fitting_loss(transform)
+            self._bases[key] = Base.fit(data.then(transform), terms, variances, loss)
         return self._bases[key]
 
     @lazy
+    def whole(self) -> Base:
+        return self.base(self.data, self.transform, in_fold=False)
+
+    @lazy
     def metrics(self) -> Metrics:
-        return self.base(
-            self.data.with_targets(self.transform.forward(self.data.y)), in_fold=False
-        ).metrics
+        return self.whole.metrics
+
+    @lazy
+    def ranked(self) -> list[int]:
+        """The matrix's numbers and dense codes, those with the largest effects first."""
+        slots = self.data.slots
+        every = np.array([*range(len(slots.numbers)), *dict(slots.coded("dense"))], np.intp)
+        return list(every[np.argsort(-self.whole.features.importance, kind="stable")])
 
     def metrics_for(self, fold: Base) -> Metrics:
         return fold.metrics if self._crowded else self.metrics
@@ -223,7 +266,6 @@ class Flexible(Family):
     searched: ClassVar[tuple[str, tuple[float, ...]]]  # a setting and its values
     needs_distance: ClassVar[bool] = True
     preferred = {"smoothing": 1}  # the likelihood's own choice is the steadier
-    fits_identifiers = True
 
     @abstractmethod
     def predict(self, work: Groundwork, base: Base, grid: list[Settings], x: Floats) -> Floats:
@@ -233,11 +275,19 @@ class Flexible(Family):
     def finish(self, work: Groundwork, base: Base, settings: Settings, left: Blocks) -> Node:
         """Fit what the effects have `left`."""
 
-    def transform(self, search: Search) -> Transform:
-        return search.shared(Groundwork).transform
+    def fits_identifiers(self, search: Search) -> bool:
+        return True
+
+    def aimed(self, search: Search, predictions: Floats) -> Aim:
+        work, validation = search.shared(Groundwork), search.validation
+        if not isinstance(search.loss, Pinball):
+            return work.transform.aimed(predictions, validation)
+        clues = Clues.of(search.data.take(validation.tested), predictions, work.ranked)
+        node, moved = clues.quantile(validation.y, validation.weights, search.loss)
+        return Aim(moved, partial(following, node))
 
     def grid(self, search: Search) -> list[Settings]:
-        (name, values), transform = self.searched, self.transform(search).name
+        (name, values), transform = self.searched, search.shared(Groundwork).transform.name
         return [
             {"target_transform": transform, name: v}
             for v in ([search.fixed[name]] if name in search.fixed else values)
@@ -249,14 +299,17 @@ class Flexible(Family):
             _ = work.metrics  # before the folds, whose threads would each learn it
 
         def predict(train: Dataset, x: Floats) -> Floats:
-            base = work.base(train.without_copies, in_fold=True)
-            return self.predict(work, base, grid, x) + base.effects.predict(x)
+            base = work.base(train.without_copies, work.transform, in_fold=True)
+            return work.transform.back(base.complete(self.predict(work, base, grid, x), x))
 
         return [PerSplit(search.data, predict)]
 
     def fit(self, search: Search, settings: Settings, blocks: Blocks) -> Member:
         work, blocks = search.shared(Groundwork), blocks.distinct()
-        base = work.base(blocks.sample.without_copies, in_fold=False)
+        transform = work.transform.covering(blocks.sample.y)
+        base = work.base(blocks.sample.without_copies, transform, in_fold=False)
+        blocks = blocks.then(transform)
+        blocks = blocks.then(base.working) if base.working else blocks
         effects = refined(base.effects, blocks, base.node)
-        node = self.finish(work, base, settings, blocks.less(effects.node))
-        return Member(added(effects.node, node), effects=effects.slots)
+        node = added(effects.node, self.finish(work, base, settings, blocks.less(effects.node)))
+        return Member(transform.undoing(base.unlinked(node)), effects=effects.slots)

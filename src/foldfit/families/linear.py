@@ -24,7 +24,7 @@ class Linear(Formula):
         return PlainTerms(len(spreads))
 
     def grid(self, search: Search) -> list[Settings]:
-        if fixed := self.fixed_alternative(search):
+        if fixed := self.fixed_alternative(search, "alpha", "penalty"):
             return fixed
         penalties = self.penalties(search, {}, faint=True)
         return [{"penalty": own} if own else {"alpha": 0.0} for own in penalties]

@@ -8,8 +8,7 @@ from foldfit.blocks.rows import Floats
 from foldfit.encoding.dataset import Dataset
 from foldfit.errors import check_count, check_flag
 from foldfit.families.family import Search, Settings
-from foldfit.families.formula import Formula, check_penalty
-from foldfit.linear.paths import LinearPath
+from foldfit.families.formula import Formula, Nest, check_penalty
 
 _ROWS_FOR_A_TERM = 5  # of several columns, before a degree that is asked for goes unpenalised
 _MOST_UNPENALISED_TERMS = 40
@@ -39,19 +38,22 @@ class Polynomials(Formula):
     def basis(self, numbers: Floats, spreads: Floats, shape: Settings) -> Terms:
         return Polynomial(shape["degree"], shape["interactions"]).learn(numbers)
 
-    def grid(self, search: Search) -> list[Settings]:
-        shapes, data = self.shapes(search), search.data
-        count = self.terms(data, shapes[-1]).count
+    def unpenalised(self, search: Search) -> bool:
+        """So is a degree that is asked for, where the rows allow it."""
+        if search.fixed.keys() & {"degree", "alpha"} != {"degree"}:
+            return super().unpenalised(search)
+        data = search.data
         room = len(data) / (1 if len(data.slots.numbers) == 1 else _ROWS_FOR_A_TERM)
-        ordinary = search.fixed.keys() & {"degree", "alpha"} == {"degree"} and count < room
-        faint = count <= _MOST_UNPENALISED_TERMS
-        alphas = [0.0] if ordinary else self.penalties(search, shapes[-1], faint=faint)
+        return self.terms(data, self.shapes(search)[-1]).count < room
+
+    def grid(self, search: Search) -> list[Settings]:
+        shapes = self.shapes(search)
+        faint = self.terms(search.data, shapes[-1]).count <= _MOST_UNPENALISED_TERMS
+        alphas = self.penalties(search, shapes[-1], faint=faint)
         return [shape | {"alpha": alpha} for shape in shapes for alpha in alphas]
 
-    def linear_paths(self, data: Dataset, grid: list[Settings]) -> list[LinearPath]:
-        degrees, alphas = (
-            list(dict.fromkeys(own[name] for own in grid)) for name in ("degree", "alpha")
-        )
+    def nested(self, data: Dataset, grid: list[Settings]) -> list[Nest]:
+        degrees = list(dict.fromkeys(own["degree"] for own in grid))
         largest: Any = self.terms(data, grid[-1])
-        nested = [largest.with_basis(largest.basis.up_to(degree)) for degree in degrees[:-1]]
-        return [LinearPath([*nested, largest], alphas)]
+        lower = [largest.with_basis(largest.basis.up_to(degree)) for degree in degrees[:-1]]
+        return [([*lower, largest], grid[: len(grid) // len(degrees)])]

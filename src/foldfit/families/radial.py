@@ -31,11 +31,11 @@ class RadialBases(Formula):
         return RadialBasis(_CENTRES, "gaussian", spreads * shape["width"]).learn(numbers)
 
     def paths(self, search: Search, grid: list[Settings]) -> list[SplitPath]:
-        if len(search.data) >= _ROWS_FOR_A_CENTRE * _CENTRES:
+        if len(search.data) >= _ROWS_FOR_A_CENTRE * _CENTRES or self.fits_identifiers(search):
             return super().paths(search, grid)
 
         def predict(train: Dataset, x: Floats) -> Floats:
-            found = [path.predict(train.rows, x) for path in self.linear_paths(train, grid)]
+            found = [path.predict(train.rows, x) for path in self.linear_paths(search, train, grid)]
             return np.concatenate(found)[:, :, 0]
 
         return [PerSplit(search.data, predict)]

@@ -9,21 +9,25 @@ and each category's, is estimated by maximising the marginal likelihood (MacKay'
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
 from foldfit.bases import Terms
 from foldfit.bases.cosine import CosineTerms
-from foldfit.blocks.rows import Floats, Indices
+from foldfit.blocks.rows import Floats, Indices, Mask
 from foldfit.encoding.dataset import Dataset
 from foldfit.families.filling import Filling
 from foldfit.graph.nodes import Basis, Node
-from foldfit.linear.cholesky import inverse_root
+from foldfit.linear.cholesky import inverse_root, solve_positive
+from foldfit.linear.formula import Formula
+from foldfit.linear.spectrum import Equations
 from foldfit.linear.summary import Summary
 
 _KNOTS, _MOST_COSINES = 41, 24
 _WARPED_REACH = 4.0  # standard deviations
 _MARGIN, _TREND_MARGIN = 0.25, 10  # ranges past the data, after which an effect levels off
+_END_STRETCH = 0.3  # of the range, whose slope an effect keeps until then
 _WARPED, _PLAIN, _ROUGH, _SMOOTH, _LEVELS = _KINDS = range(5)  # of variance, for each column
 
 
@@ -44,6 +48,37 @@ def _warps(quantiles: Floats) -> tuple[Floats, Floats]:
     best = (skew + np.array([0, *[0.35, 0.4, 0.45, 0.5] * 2])[:, None]).argmin(axis=0)
     columns = np.arange(quantiles.shape[1])
     return origins[best, columns], units[best, columns]
+
+
+def _with_slopes(curves: CosineTerms, numbers: Floats, is_trend: Mask) -> CosineTerms:
+    """The chord over each end's last stretch; or for a trend, the line through all of time."""
+    lows, highs = curves.lows, curves.highs
+    spans = (highs - lows) * _END_STRETCH
+    ends = curves.expand(np.array([highs, highs - spans, lows + spans, lows]))
+    runs = np.where(spans > 0, spans / curves.deviations, 1.0)[curves.owners]
+    slopes = (ends[::2] - ends[1::2]) / runs
+    for column in np.flatnonzero(is_trend):
+        terms, own = curves.expand(numbers), curves.owners == column
+        time = terms[:, len(lows) + column] - terms[:, len(lows) + column].mean()
+        slopes[:, own] = time @ terms[:, own] / (time @ time + 1e-9)
+    return replace(curves, slopes=slopes[0], slopes_below=slopes[1])
+
+
+def smooth_fit(summary: Summary, terms: Any) -> Formula:
+    """Solve for terms that carry their own penalty: per term, and as a matrix if `prior` is one."""
+    equations = Equations(summary, terms, intercept=True)
+    gram, cross = np.hsplit(summary.matrix, [summary.terms])
+    gram = gram + terms.prior() if hasattr(terms, "prior") else gram
+    coefficients = solve_positive(gram, equations.penalty**2, cross)
+    return Formula.through_mean(equations, coefficients * equations.varying[:, None])
+
+
+def predict_each(formulas: list[Formula], x: Floats) -> Floats:
+    """Formulas x rows, for those whose terms differ only in their penalty."""
+    levels, coefficients = (
+        np.hstack([getattr(f, n) for f in formulas]) for n in ("level", "coefficients")
+    )
+    return replace(formulas[0], level=levels, coefficients=coefficients).predict(x).T
 
 
 @dataclass(frozen=True)
@@ -89,11 +124,9 @@ class AdditiveTerms(Terms):
         ranges = filling.means, filling.spreads, lows, highs, margins
         level = np.zeros(2 * len(origins) + sum(cosines))
         curves = CosineTerms(*warp, *ranges, knots, angles, np.array(cosines, np.intp), level)
-        sample = curves.expand(filling.numbers(data.rows.x[:2000])).T
-        sample -= sample.mean(axis=1, keepdims=True)
-        plain = sample[len(origins) + curves.owners]
-        slopes = np.einsum("tr,tr->t", sample, plain) / (np.einsum("tr,tr->t", plain, plain) + 1e-9)
-        return AdditiveTerms(filling, replace(curves, slopes=slopes))
+        return AdditiveTerms(
+            filling, _with_slopes(curves, filling.numbers(data.rows.x[:2000]), is_trend)
+        )
 
     @cached_property
     def parts(self) -> list[Node]:

@@ -24,6 +24,8 @@ from foldfit.graph.nodes import (
 )
 from foldfit.linear.formula import Formula
 
+_LARGEST_EXPONENT = 300.0
+
 
 def added(*nodes: Node | None, constant: float = 0.0) -> Node:
     parts = [node for node in nodes if node]
@@ -77,28 +79,25 @@ def formula_node(parts: Sequence[Node], formula: Formula) -> Node:
     return weighted_sum(parts, formula.origin, formula.coefficients[:, 0], formula.level[0])
 
 
-def untransformed(node: Node, power: float, factor: float, ceiling: float) -> Node:
+def untransformed(node: Node, power: float, ceiling: float) -> Node:
     """From a prediction of y^power, for power 1 or 1/2, or of log y for power 0, to one of y."""
     if power == 1:
         return node
     capped = Clip([node], 0.0 if power else -np.inf, ceiling)
-    return Sum([Function([capped], "square" if power else "exp")], [factor])
+    return Function([capped], "square" if power else "exp")
+
+
+def exponential(node: Node) -> Node:
+    return Function([Clip([node], high=_LARGEST_EXPONENT)], "exp")
 
 
 def guarded(node: Node, schema: Schema, low: float, high: float, *, always_free: bool) -> Node:
-    """A row that is not flagged as extrapolated stays within half the targets' range of it."""
+    """A row whose numbers are in their usual ranges is predicted from `low` to `high`."""
     slots, lows, highs = schema.usual_ranges
-    ranges = (None, None) if always_free else (lows, highs)
-    reach = (high - low) / 2
-    return Guard([node, INPUT], low - reach, high + reach, slots, *ranges)
+    return Guard([node, INPUT], low, high, slots, *((None, None) if always_free else (lows, highs)))
 
 
-def clues(slots: list[int], fills: list[float]) -> Node:
-    """What tells how noisy a row is: its prediction, in a last column, and a few of its numbers."""
-    return Impute([INPUT], np.array([-1, *slots], np.intp), np.array([0.0, *fills]))
-
-
-def error_size(clues: Node, root_size: Formula, low: Floats, high: Floats, floor: float) -> Node:
-    """From a formula for the size's square root."""
-    root = formula_node([Basis([Clip([clues], low, high)], root_size.terms)], root_size)
-    return Function([Clip([root], floor)], "square")
+def picked(slots: Sequence[int], fills: Sequence[float] | None = None) -> Node:
+    """Some columns of the input. Without `fills`, a missing cell stays so."""
+    values = np.full(len(slots), np.nan) if fills is None else np.array(fills, np.float64)
+    return Impute([INPUT], np.array(slots, np.intp), values)

@@ -25,6 +25,7 @@ from foldfit.encoding.spelling import Spelling
 from foldfit.errors import InputError
 from foldfit.graph import migration, nodes
 from foldfit.graph.fitted import Fitted
+from foldfit.graph.intervals import Intervals
 from foldfit.graph.neighbours import Neighbours, Rule, StoredNeighbours, stores_of
 from foldfit.graph.stored_rows import StoredRows
 
@@ -34,6 +35,7 @@ _MOST_EXPANSION = 200  # foldfit does not compress, but a user's own zip tool ma
 
 KINDS: dict[str, type] = {
     "model": Fitted,
+    "intervals": Intervals,
     "schema": Schema,
     "column": Column,
     "spelling": Spelling,
@@ -47,6 +49,7 @@ KINDS: dict[str, type] = {
     "neighbours": Neighbours,
     "stored neighbours": StoredNeighbours,
     "sum": nodes.Sum,
+    "product": nodes.Product,
     "join": nodes.Join,
     "clip": nodes.Clip,
     "function": nodes.Function,

@@ -17,6 +17,7 @@ from foldfit.encoding.schema import Column, Schema
 from foldfit.encoding.spelling import Spelling
 from foldfit.graph import building
 from foldfit.graph.fitted import Fitted
+from foldfit.graph.intervals import Intervals
 from foldfit.graph.neighbours import Neighbours, Rule, StoredNeighbours
 from foldfit.graph.nodes import (
     INPUT,
@@ -85,7 +86,12 @@ def _table_terms(filling: Facts, basis: Any, **_: Any) -> list[Node]:
 
 
 def _additive_terms(filling: Facts, **facts: Any) -> list[Node]:
-    facts |= {"reach": 4.0, "means": filling["means"], "deviations": filling["spreads"]}
+    facts |= {
+        "reach": 4.0,
+        "slopes_below": None,
+        "means": filling["means"],
+        "deviations": filling["spreads"],
+    }
     terms = CosineTerms(**{field.name: facts[field.name] for field in fields(CosineTerms)})
     return [Basis([filling["numbers"]], terms), filling["flags"], filling["one_hot"]]
 
@@ -119,9 +125,16 @@ def _radial_features(features: Facts, centres: Any, **_: Any) -> list[Node]:
 
 def _member(name: str, parts: list[Node], link: Facts) -> tuple[str, Node]:
     ceiling = np.inf if link["ceiling"] is None else link["ceiling"]
-    return name, building.untransformed(
-        building.added(*parts), link["power"], link["factor"], ceiling
-    )
+    undone = building.untransformed(building.added(*parts), link["power"], ceiling)
+    return name, undone if link["power"] == 1 else Sum([undone], [link["factor"]])
+
+
+def _intervals(
+    clues: Facts, root_size: Formula, low: Any, high: Any, floor: float, ratios: Any
+) -> Intervals:
+    seen = Clip([building.picked([-1, *clues["slots"]], [0.0, *clues["fills"]])], low, high)
+    root = building.formula_node([Basis([seen], root_size.terms)], root_size)
+    return Intervals(Function([Clip([root], floor)], "square"), ratios)
 
 
 def _model(
@@ -134,10 +147,9 @@ def _model(
         for name, node in blend["members"]
     ]
     total = Sum(members, blend["weights"])
-    prediction = building.guarded(total, schema, low, high, always_free=not predictor["guarded"])
-    ratios = intervals.pop("ratios")
-    size = building.error_size(building.clues(**clues), **intervals)
-    return Fitted(schema, prediction, size, ratios, summary, pictures)
+    ends = low - (high - low) / 2, high + (high - low) / 2
+    prediction = building.guarded(total, schema, *ends, always_free=not predictor["guarded"])
+    return Fitted(schema, prediction, _intervals(clues, **intervals), summary, pictures)
 
 
 KINDS: dict[str, Any] = {

@@ -1,7 +1,7 @@
 """The nodes that predict from the training rows near a query."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -10,6 +10,7 @@ import numpy as np
 from foldfit.blocks.rows import Floats, Indices, Rows
 from foldfit.graph.nodes import Node
 from foldfit.graph.stored_rows import StoredRows
+from foldfit.losses import Loss, Pinball
 
 
 @dataclass(frozen=True)
@@ -20,13 +21,27 @@ class Rule:
     size: float  # k, or the bandwidth
     scales: Floats
     noise: float = 0.0
+    level: float | None = None  # of the quantile that stands in for an average
+    relative: bool = False  # whether rows then weigh less the larger their targets
+
+    def under(self, loss: Loss) -> "Rule":
+        return (
+            replace(self, level=loss.level, relative=loss.relative)
+            if isinstance(loss, Pinball)
+            else self
+        )
 
     def on(self, rows: Rows, counts: Floats | None = None) -> Callable[[Floats], Floats]:
         from foldfit.local.knn import Neighbourhood, Voting
         from foldfit.local.kriging import Kriging
         from foldfit.local.points import Points
+        from foldfit.local.quantiles import LocalQuantiles
         from foldfit.local.smoother import Smoother
 
+        if self.level is not None:
+            loss = Pinball("", self.level, relative=self.relative)
+            path = LocalQuantiles(self.method == "kernel", [self.size], self.scales, loss)
+            return lambda queries: path.predict(rows, queries)[0, :, 0]
         if self.method == "kernel":
             smoother = Smoother(rows, self.size / self.scales)
             return lambda queries: smoother.predict(queries)[0, :, 0]

@@ -4,7 +4,7 @@ A node knows nothing of fitting. Its fields are the file format, so what it does
 """
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, ClassVar
 
@@ -51,6 +51,14 @@ class Node:
         early = [node for node in self.graph if node not in late]
         taken = {own: None for node in late for own in node.inputs if own in early}
         return early, list(taken) or [self], late
+
+    def reading(self, source: "Node") -> "Node":
+        """The same graph, with `source` in place of its input."""
+        copies: dict[Node, Node] = {}
+        for node in self.graph:
+            inputs = [copies[own] for own in node.inputs]
+            copies[node] = replace(node, inputs=inputs) if inputs else source
+        return copies[self]
 
     def evaluate(self, x: Floats) -> Floats:
         """Of one block of the schema's matrix."""
@@ -214,6 +222,14 @@ class Sum(Node):
         for weight, own in zip(self.weights, values, strict=False):
             total += own if weight == 1 else weight * own
         return total
+
+
+@dataclass(frozen=True, eq=False)
+class Product(Node):
+    """Of two inputs."""
+
+    def apply(self, first: Floats, second: Floats) -> Floats:
+        return first * second
 
 
 @dataclass(frozen=True, eq=False)

@@ -36,8 +36,8 @@ def _curve(fitted: Fitted) -> dict[str, Any] | None:
         "x": values,
         "y": fitted.prediction.predict(x),
     }
-    if len(fitted.ratios) >= 9:
-        curve["band"] = fitted.interval(x, curve["y"], 0.9)
+    if len(fitted.intervals.ratios) >= 9:
+        curve["band"] = fitted.intervals.around(x, curve["y"], 0.9)
     return curve
 
 
@@ -48,10 +48,14 @@ def model_page(fitted: Fitted, points: Any) -> str:
     means = np.array([mean for shape in effects for mean in shape["mean"]] or [0.0], float)
     margin = 0.06 * (np.nanmax(means) - np.nanmin(means)) or 1.0
     limits = np.nanmin(means) - margin, np.nanmax(means) + margin
+    measure = next(iter(wording.leaderboard_figures(summary)))
     return _TEMPLATES.get_template("model.html").render(
         summary=summary,
         fitted_curve=curve and plots.fitted_curve(curve, points, target, wide=True),
-        curves={name: plots.validation_curve(shape) for name, shape in pictures["curves"].items()},
+        curves={
+            name: plots.validation_curve(shape, measure)
+            for name, shape in pictures["curves"].items()
+        },
         against_actual=plots.predicted_against_actual(*pairs, target),
         residuals=plots.residuals(*pairs, target),
         effects={shape["column"]: plots.effect(shape, target, limits) for shape in effects},

@@ -14,6 +14,7 @@ from matplotlib.ticker import FixedLocator, LogLocator, MaxNLocator, NullLocator
 
 from foldfit.encoding.schema import as_dates
 from foldfit.errors import printable
+from foldfit.report import wording
 
 BLUE, ORANGE, GREY = "#2563a8", "#c2570c", "#6b7280"
 _STYLE: Any = {
@@ -91,10 +92,10 @@ def _setting_axis(axes: Any, parameter: str, values: Any) -> Any:
 
 
 @_plot
-def validation_curve(axes: Any, curve: dict[str, Any]) -> None:
-    errors = np.array(curve["rmse"], float)
+def validation_curve(axes: Any, curve: dict[str, Any], measure: str) -> None:
+    errors = np.array(curve.get("loss") or curve["rmse"], float)
     axes.plot(_setting_axis(axes, curve["parameter"], curve["values"]), errors, ".-", color=BLUE)
-    axes.set_ylabel("cross-validated RMSE")
+    axes.set_ylabel(f"cross-validated {measure}")
     if np.nanmax(errors) > 20 * np.nanmin(errors) > 0:
         axes.set_ylim(0, 4 * np.nanmedian(errors))
 
@@ -152,13 +153,12 @@ def fitted_curve(axes: Any, curve: dict[str, Any], points: Any, target: str) -> 
 def study_curves(axes: Any, study: dict[str, Any]) -> None:
     curve = study["curve"]
     x = _setting_axis(axes, study["parameter"], [point["value"] for point in curve])
-    for name, colour, style in (
-        ("train", GREY, ".-"),
-        ("validation", BLUE, ".-"),
-        ("test", ORANGE, ":"),
-    ):
-        errors = np.array([point[f"{name}_rmse"] for point in curve], float)
-        axes.plot(x, errors, style, color=colour, label=name.replace("train", "training"))
+    measure, keys = wording.study_figures(study)
+    styles = ("training", GREY, ".-"), ("validation", BLUE, ".-"), ("test", ORANGE, ":")
+    for key, (name, colour, style) in zip(keys, styles, strict=True):
+        axes.plot(
+            x, np.array([point[key] for point in curve], float), style, color=colour, label=name
+        )
     edges = np.concatenate([x[:1], (x[1:] + x[:-1]) / 2, x[-1:]])
     for verdict, colour in (("underfits", "#fde68a"), ("overfits", "#fecaca")):
         marked = [place for place, point in enumerate(curve) if point["fit"] == verdict]
@@ -176,9 +176,10 @@ def study_curves(axes: Any, study: dict[str, Any]) -> None:
     chosen = next(place for place, point in enumerate(curve) if point["fit"] == "chosen")
     axes.axvline(x[chosen], color=BLUE, lw=1, ls="--", label="chosen")
     # Overfitting can run to millions, which would flatten everything else.
-    ceiling = 2.5 * max(point["train_rmse"] or 0 for point in curve)
-    ceiling = max(ceiling, 2.5 * (curve[chosen]["validation_rmse"] or 0))
+    ceiling = 2.5 * max(point[keys[0]] or 0 for point in curve)
+    ceiling = max(ceiling, 2.5 * (curve[chosen][keys[1]] or 0))
     axes.set(
-        ylabel=f"RMSE of {_label(study['target'])}", ylim=(0, min(axes.get_ylim()[1], ceiling) or 1)
+        ylabel=f"{measure} of {_label(study['target'])}",
+        ylim=(0, min(axes.get_ylim()[1], ceiling) or 1),
     )
     axes.legend(ncols=3, loc="lower center", bbox_to_anchor=(0.5, 1))

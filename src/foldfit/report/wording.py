@@ -4,6 +4,27 @@ import math
 from typing import Any
 
 CONTAINS_ROWS = "The model contains training rows: share it only where you would share the data."
+_MEASURES = {
+    "squared": "RMSE",
+    "absolute": "MAE",
+    "quantile": "pinball loss",
+    "huber": "Huber loss",
+    "percent": "mean percentage error",
+    "poisson": "Poisson deviance",
+    "gamma": "gamma deviance",
+    "tweedie": "Tweedie deviance",
+    "tempered": "deviance",
+}
+_AIMS = {
+    "squared": "A prediction is the mean {target} of rows like it.",
+    "absolute": "A prediction is the median {target}: half the rows like it lie below.",
+    "quantile": "A prediction is a value of {target} that {share} of the rows like it stay below.",
+    "huber": "A prediction is the typical {target}, which a few wild values do not move.",
+    "percent": "A prediction is the {target} that is off by the fewest percent.",
+    "poisson": "A prediction is the expected {target}, taken as a count.",
+    "gamma": "A prediction is the expected {target}, whose errors grow in proportion to it.",
+    "tweedie": "A prediction is the expected {target}, whose errors grow with it.",
+}
 
 
 def figure(value: float | None, digits: int = 4) -> str:
@@ -25,8 +46,8 @@ def settings(line: dict[str, Any]) -> str:
             words += [f"{name.replace('_', ' ')} {value}"] * (value not in ("none", "as is"))
         elif name == "hold":
             words.append(f"hold {','.join(value)}")
-        elif name == "smoothing":
-            words += [f"smoothing {value:g}"] * (value != 1)
+        elif name in ("smoothing", "l1_ratio"):
+            words += [f"{name.replace('_', ' ')} {value:g}"] * (value != 1)
         elif name == "interactions":
             words += ["no interactions"] * (not value)
         else:
@@ -42,29 +63,71 @@ def tested_on(test: dict[str, Any]) -> str:
     }[test["method"]].format(test["rows"])
 
 
-def interval(test: dict[str, Any]) -> str:
-    low, high = test["rmse_interval"]
-    return "" if low is None else f"95% interval {figure(low)} to {figure(high)}"
+def interval(ends: list[float] | list[None], unit: str = "") -> str:
+    low, high = ends
+    return "" if low is None else f"95% interval {figure(low)}{unit} to {figure(high)}{unit}"
+
+
+def measure(loss: str) -> str:
+    """What a loss's mean is called."""
+    kind, _, number = loss.partition(":")
+    return _MEASURES[kind].format(number)
+
+
+def loss_of(test: dict[str, Any]) -> str:
+    return str(test.get("loss", "squared"))  # the first format had no other
+
+
+def errors(test: dict[str, Any]) -> list[list[str]]:
+    """Each measure's name, figure and any interval, beginning with that of the loss."""
+    rows = [
+        ["RMSE", figure(test["rmse"]), interval(test["rmse_interval"])],
+        ["MAE", figure(test["mae"]), ""],
+    ]
+    if (loss := loss_of(test)) != "squared":
+        name, unit = measure(loss), "%" * (loss == "percent")
+        own = [name, figure(test["mean_loss"]) + unit, interval(test["loss_interval"], unit)]
+        rows = [own, *([row[0], row[1], ""] for row in rows if row[0] != name)]
+    return [*rows, ["R²", r_squared(test), ""]]
+
+
+def aim(summary: dict[str, Any]) -> str:
+    """What a prediction is, under the loss."""
+    kind, _, number = loss_of(summary["test"]).partition(":")
+    level = float(number or 0)
+    return _AIMS[kind].format(target=summary["target"], share=f"{100 * level:g}%")
+
+
+def leaderboard_figures(summary: dict[str, Any]) -> dict[str, str]:
+    """The keys of a line's figures by their names, beginning with the one that chose."""
+    loss = summary.get("chosen_by", "squared")
+    return {measure(loss): "cv_loss"} | (
+        {"RMSE": "cv_rmse"} if loss in ("squared", "tempered") else {}
+    )
 
 
 def r_squared(test: dict[str, Any]) -> str:
     return "undefined" if test["r2"] is None else f"{test['r2']:.{6 if test['r2'] > 0.999 else 3}f}"
 
 
-def against_mean(summary: dict[str, Any]) -> str:
-    baseline, rmse = summary["baseline_rmse"], summary["test"]["rmse"]
-    gain = 1 - rmse / baseline if baseline else 0.0
-    if gain < 0.005:
-        return "That is no better than always guessing the mean."
-    amount = "over 99%" if gain > 0.99 else f"{gain:.0%}"
-    return f"That is {amount} less error than always guessing the mean."
+def against_baseline(summary: dict[str, Any]) -> str:
+    test, guess = summary["test"], "the same value"
+    if loss_of(test) == "squared":
+        error, baseline, guess = test["rmse"], summary["baseline_rmse"], "the mean"
+    else:
+        error, baseline = test["mean_loss"], test["baseline_loss"]
+    guess = "the overall rate" if "exposure" in summary["columns"].values() else guess
+    if (gain := 1 - error / baseline if baseline else 0.0) < 0.0005:
+        return f"That is no better than always guessing {guess}."
+    amount = "over 99%" if gain > 0.99 else f"{gain:.{int(gain < 0.05)}%}"
+    return f"That is {amount} less error than always guessing {guess}."
 
 
 def column_groups(summary: dict[str, Any]) -> dict[str, list[str]]:
     """Column names under their role."""
     plural = {"number": "numbers", "category": "categories", "date": "dates"}
     groups: dict[str, list[str]] = {}
-    order = ["target", *plural, "weights", "group"]
+    order = ["target", *plural, "exposure", "weights", "group"]
     for name, role in sorted(
         summary["columns"].items(), key=lambda pair: [*order, pair[1]].index(pair[1])
     ):
@@ -79,6 +142,13 @@ def column_groups(summary: dict[str, Any]) -> dict[str, list[str]]:
 
 def some(names: list[str], most: int = 24) -> str:
     return ", ".join(names[:most]) + f" and {len(names) - most:,} more" * (len(names) > most)
+
+
+def study_figures(study: dict[str, Any]) -> tuple[str, list[str]]:
+    """The measure that chose, and the keys of its training, validation and test figures."""
+    loss = loss_of(study["test"])
+    kind = "rmse" if loss == "squared" else "loss"
+    return measure(loss), [f"{part}_{kind}" for part in ("train", "validation", "test")]
 
 
 def study_procedure(study: dict[str, Any]) -> str:

@@ -7,6 +7,9 @@ from typing import Any
 import numpy as np
 
 from foldfit.blocks.rows import Floats, totals
+from foldfit.losses import SQUARED, Huber, Loss
+
+_MOST_BASELINE_ROWS = 2_000_000
 
 
 def total_squares(y: Floats, weights: Floats) -> Floats:
@@ -36,9 +39,10 @@ class Errors:
     the unit of the interval. Rows that stand alone are pooled into at most 100,000 clusters.
     """
 
-    def __init__(self) -> None:
-        self.rows, self._origin, self._sums = 0, 0.0, np.zeros(4)
-        self._keys, self._clusters = np.empty(0, np.uint64), np.empty((2, 0))
+    def __init__(self, loss: Loss = SQUARED) -> None:
+        self.loss, self.rows, self._origin, self._sums = loss, 0, 0.0, np.zeros(4)
+        self._keys, self._clusters = np.empty(0, np.uint64), np.empty((3, 0))
+        self._kept, self._stride = np.empty((3, 0)), 1  # evenly spaced rows, for the baseline
         self._timed, self._start = False, 0.0
 
     def add(
@@ -48,7 +52,12 @@ class Errors:
         weights: Floats,
         keys: Any = None,
         times: Floats | None = None,
+        exposures: Floats | None = None,
     ) -> None:
+        facts = np.array([y, weights, np.ones(len(y)) if exposures is None else exposures])
+        self._kept = np.hstack([self._kept, facts[:, -self.rows % self._stride :: self._stride]])
+        while self._kept.shape[1] > _MOST_BASELINE_ROWS:
+            self._kept, self._stride = self._kept[:, ::2], 2 * self._stride
         self._timed = times is not None
         if times is not None:  # rounding their distance from the first keeps them few
             self._start = self._start if self.rows else times[0]
@@ -67,20 +76,22 @@ class Errors:
         ]
         keys = np.concatenate([self._keys.astype(keys.dtype), keys])
         self._keys, which = np.unique(keys, return_inverse=True)
-        joined = np.hstack([self._clusters, [weights, weights * errors**2]])
+        losses = self.loss.value(y, predictions)
+        joined = np.hstack([self._clusters, [weights, weights * errors**2, weights * losses]])
         self._clusters = np.array([np.bincount(which, values) for values in joined])
 
-    def _interval(self, *, crossed: bool) -> list[float | None]:
-        """95%, from the standard error of the log mean square.
+    def _interval(self, losses: Floats, least: float, *, crossed: bool) -> list[float] | list[None]:
+        """95%, for the mean of the clusters' losses, from the standard error of its logarithm.
 
         A small sample tends to miss its largest errors, so the spread is never taken to be less
-        than that of normal errors, and the upper side is stretched by the skew. Cross-validated
-        errors share training rows, which makes their mean vary more than they show (Bates,
-        Hastie and Tibshirani); `crossed` allows for that, by a factor set in simulation.
+        than the `least` relative variance of a row's loss, and the upper side is stretched by the
+        skew. Cross-validated errors share training rows, which makes their mean vary more than they
+        show (Bates, Hastie and Tibshirani); `crossed` allows for that, by a factor set in
+        simulation.
         """
         from scipy.special import stdtrit  # slow to import, and predicting needs none
 
-        weights, squares = self._clusters
+        weights, squares = self._clusters[0], losses
         if self._timed:
             count = int(np.clip(self.rows ** (1 / 3), 5, 12))
             shares = (np.cumsum(weights) - weights / 2) / weights.sum()
@@ -91,17 +102,24 @@ class Errors:
         if not squares.any():
             return [0.0, 0.0]
         pulls = squares / squares.sum() - weights / weights.sum()
-        normal = 2 * self._sums[3] / weights.sum() ** 2
+        normal = least * self._sums[3] / weights.sum() ** 2
         variance = max(pulls @ pulls * len(pulls) / (len(pulls) - 1), normal)
         half = stdtrit(len(pulls) - 1, 0.975) * math.sqrt(variance)
         half *= 1.15 + min(20 / self.rows, 0.5) if crossed else 1
         skew = max(float((pulls**3).sum() / variance**1.5), 0.0)
-        rmse = math.sqrt(squares.sum() / weights.sum())
-        return [rmse * math.exp(-half / 2), rmse * math.exp(min(half * (1 + skew / 2) / 2, 20.0))]
+        mean = squares.sum() / weights.sum()
+        return [mean * math.exp(-half), mean * math.exp(min(half * (1 + skew / 2), 40.0))]
+
+    def _baseline(self) -> float:
+        """The loss of the best constant for these rows, times any exposure."""
+        (y, weights, exposures), loss = self._kept, self.loss
+        rate = loss.best_constant(y / exposures, weights * exposures ** (loss.degree or 0))
+        return float(np.average(loss.value(y, rate * exposures), weights=weights))
 
     def describe(self, method: str) -> dict[str, Any]:
         """The `test` object of a summary."""
-        weight, squares = self._clusters.sum(axis=1)
+        (weight, squares, loss), crossed = self._clusters.sum(axis=1), method == "nested"
+        of_squares = self._interval(self._clusters[1], 2, crossed=crossed)
         absolute, mean, second, _ = self._sums / weight
         variance = second - mean**2
         return {
@@ -110,8 +128,36 @@ class Errors:
             "rmse": math.sqrt(squares / weight),
             "mae": float(absolute),
             "r2": float(1 - squares / weight / variance) if variance > 1e-12 * second else None,
-            "rmse_interval": self._interval(crossed=method == "nested"),
-        }
+            "rmse_interval": [end and math.sqrt(end) for end in of_squares],
+            "loss": self.loss.name,
+            "mean_loss": loss / weight,
+            "loss_interval": of_squares
+            if self.loss.is_quadratic
+            else self._interval(self._clusters[2], 0.5, crossed=crossed),
+            "baseline_loss": self._baseline(),
+        } | ({"threshold": self.loss.threshold} if isinstance(self.loss, Huber) else {})
+
+
+def ranks(values: Floats) -> Floats:
+    _, which, counts = np.unique(values, return_inverse=True, return_counts=True)
+    return np.asarray((np.cumsum(counts) - counts / 2)[which])
+
+
+def correlation(a: Floats, b: Floats) -> float:
+    a, b = a - a.mean(), b - b.mean()
+    return float(a @ b / (np.linalg.norm(a) * np.linalg.norm(b) or 1))
+
+
+def ranking_skill(y: Floats, predictions: Floats, units: int) -> float:
+    """Spearman's correlation, in its standard errors among so many independent rows."""
+    found = min(correlation(ranks(y), ranks(predictions)), 1 - 1e-12)
+    return float(found * math.sqrt(max(min(units, len(y)) - 2, 0) / max(1 - found**2, 1e-12)))
+
+
+def telling_rows(losses: Floats) -> float:
+    """How many equal rows would make a mean that is as steady as the mean of these."""
+    shares = losses / (losses.sum() or 1)
+    return float(1 / (shares @ shares)) if shares.any() else len(losses)
 
 
 def dominant_rows(squares: Floats) -> tuple[int, float] | None:

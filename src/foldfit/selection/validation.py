@@ -1,37 +1,70 @@
 """Cross-validation: the mean loss of each setting along a path, over some splits of the rows."""
 
-from functools import cached_property
+from dataclasses import dataclass, replace
 
 import numpy as np
 
+from foldfit.blocks.lazy import lazy
 from foldfit.blocks.paths import SplitPath
-from foldfit.blocks.rows import Floats, Rows, Splits, tested_rows
+from foldfit.blocks.rows import Floats, Indices, Rows, Splits, tested_rows
 from foldfit.losses import SQUARED, Loss
 
 
+@dataclass(frozen=True, eq=False)
 class CrossValidation:
     """Of the first target. `y` and `weights` are those of the tested rows, split after split."""
 
-    def __init__(self, rows: Rows, splits: Splits, loss: Loss = SQUARED) -> None:
-        self.rows, self.splits, self.loss = rows, splits, loss
-        tested = np.concatenate(tested_rows(splits))
-        self.y, self.weights = rows.y[tested, 0], rows.all_weights[tested]
+    rows: Rows
+    splits: Splits
+    loss: Loss = SQUARED
+    # With these, the rows hold rates and the weights that suit the loss. Errors are of amounts.
+    exposures: Floats | None = None
 
-    @cached_property
-    def variance(self) -> float:
-        return float(np.var(self.y))
+    @lazy
+    def tested(self) -> Indices:
+        return np.concatenate(tested_rows(self.splits))
 
-    @cached_property
+    @lazy
+    def y(self) -> Floats:
+        return np.asarray(self.rows.y[self.tested, 0])
+
+    @lazy
+    def weights(self) -> Floats:
+        return self.rows.all_weights[self.tested]
+
+    @lazy
+    def _mass(self) -> float:
+        sizes = 1.0 if self.exposures is None else self.exposures[self.tested]
+        return float(np.sum(self.weights / sizes ** (self.loss.degree or 0)))
+
+    @lazy
+    def constant(self) -> Floats:
+        """The best one."""
+        return np.array(self.loss.best_constant(self.y, self.weights))
+
+    @lazy
+    def baseline(self) -> float:
+        return float(self.error(self.constant))
+
+    @lazy
     def fewest_training_rows(self) -> int:
         return min(len(self.splits[number].train) for number in range(len(self.splits)))
 
+    def under(self, loss: Loss) -> "CrossValidation":
+        """The same rows and splits, scored by another loss."""
+        if self.exposures is None:
+            return replace(self, loss=loss)
+        change = self.exposures ** ((loss.degree or 0) - (self.loss.degree or 0))
+        rows = replace(self.rows, weights=self.rows.all_weights * change)
+        return replace(self, rows=rows, loss=loss)
+
     def error(self, predictions: Floats) -> Floats:
         """The mean loss along the last axis."""
-        return np.asarray(self.loss.value(self.y, predictions) @ self.weights / self.weights.sum())
+        return np.asarray(self.loss.value(self.y, predictions) @ self.weights / self._mass)
 
     def predictions(self, path: SplitPath, y: Floats | None = None) -> Floats:
         """Settings x tested rows. The path is trained on `y`, if that is given."""
-        rows = self.rows if y is None else Rows(self.rows.x, y, self.rows.weights)
+        rows = self.rows if y is None else replace(self.rows, y=y)
         return np.concatenate(path.predict_splits(rows, self.splits), axis=1)[:, :, 0]
 
     def errors(self, path: SplitPath) -> Floats:
@@ -39,4 +72,4 @@ class CrossValidation:
         if not self.loss.is_quadratic:
             return self.error(self.predictions(path))
         squares = path.squared_errors(self.rows, self.splits)
-        return np.asarray(squares[:, :, 0].sum(axis=0) / self.weights.sum())
+        return np.asarray(squares[:, :, 0].sum(axis=0) / self._mass)

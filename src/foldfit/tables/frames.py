@@ -36,7 +36,9 @@ def _from_pandas(column: Any) -> pl.Series:
     import pyarrow as pa
 
     if column.dtype.name == "category":  # Polars would keep only those of text as labels
-        levels = pl.Series([*map(str, column.cat.categories), None], dtype=pl.Categorical)
+        names = [*map(str, column.cat.categories)]
+        ordered = column.cat.ordered and len(set(names)) == len(names)
+        levels = pl.Series([*names, None], dtype=pl.Enum(names) if ordered else pl.Categorical)
         return levels.gather(column.cat.codes.to_numpy())
     with suppress(pa.ArrowException, OverflowError, pl.exceptions.PolarsError):
         if not pd.api.types.infer_dtype(column).startswith(("mixed", "interval")):
@@ -133,4 +135,10 @@ def read_frame(
     cells, facts = cells.drop(indexes), ("a frame's stored index is left out",) * bool(indexes)
     named, sparse = not isinstance(data, np.ndarray), sparse or isinstance(data, list)
     sparse = sparse or is_record(data)
-    return Table(cells, Header(cells.columns, source, named, sparse=sparse, facts=facts))
+    orders = {
+        name: kind.categories.to_list()
+        for name, kind in cells.schema.items()
+        if isinstance(kind, pl.Enum)
+    }
+    header = Header(cells.columns, source, named, sparse=sparse, facts=facts, orders=orders)
+    return Table(cells, header)

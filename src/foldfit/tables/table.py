@@ -33,6 +33,7 @@ class Header:
     separator: str = ""  # of a text file
     sparse: bool = False  # whether a record may leave out its blank cells, as in JSON
     facts: tuple[str, ...] = ()  # for the notes
+    orders: dict[str, list[str]] = field(default_factory=dict)  # the levels of ordered categories
 
     @cached_property
     def _folded(self) -> dict[str, list[str]]:

@@ -1,17 +1,18 @@
 """A streamed table as the blocks that a family is fitted from."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 
-from foldfit.auto.streaming.passes import Request, Stream, Target
+from foldfit.auto.streaming.passes import Request, Stream
 from foldfit.bases import Terms
 from foldfit.blocks.paths import SplitPath
 from foldfit.blocks.rows import Floats, Indices, Rows
+from foldfit.errors import InputError
 from foldfit.families.blocks import Blocks, Reduction, Sums
-from foldfit.families.transforms import Transform
+from foldfit.families.steps import Step
 from foldfit.graph.neighbours import Rule, StoredNeighbours
 from foldfit.graph.nodes import Node
 from foldfit.graph.stored_rows import Cells, Folder, StoredRows
@@ -49,21 +50,17 @@ class Streamed(Blocks):
     rows: int
     spare: int  # bytes
     scratch: Path | None  # where rows wait until the model is saved
-    target: Target = field(default_factory=Target)
+    steps: tuple[Step, ...] = ()
 
     @property
     def count(self) -> int:
         return self.rows
 
-    def under(self, transform: Transform) -> Self:
-        return replace(super().under(transform), target=Target(transform))
-
-    def less(self, node: Node | None) -> Self:
-        offsets = self.target.offsets + (node,) * (node is not None)
-        return replace(super().less(node), target=self.target._replace(offsets=offsets))
+    def then(self, step: Step) -> Self:
+        return replace(super().then(step), steps=(*self.steps, step))
 
     def reduce(self, reduction: Reduction) -> Any:
-        return self.stream.ask(Request(reduction, self.target, self.over))[0]
+        return self.stream.ask(Request(reduction, self.steps, self.over))[0]
 
     def _needs_factor(self, terms: Terms, alpha: float) -> bool:
         """Judged on the sample, which spares a pass."""
@@ -78,6 +75,11 @@ class Streamed(Blocks):
         )
 
     def neighbours(self, place: Node, rule: Rule) -> Node:
+        if rule.level is not None:
+            raise InputError(
+                "A quantile of neighbours needs the rows in memory. Give a larger --memory, or "
+                "other --models."
+            )
         partition_rows = int(np.clip(self.spare // (96 * (place.width + 2)), 10_000, 2**21))
         count = min(-(-3 * self.rows // (2 * partition_rows)), 2**14)
         sample, folder = place.transform(self.sample.rows.x[:50_000]), Folder()
@@ -95,7 +97,7 @@ class Streamed(Blocks):
             return None
 
         def pairs(factored: bool) -> list[tuple[Summary, Summary]]:
-            request = Request(Sums(path.nested[-1], factored), self.target, "folds")
+            request = Request(Sums(path.nested[-1], factored), self.steps, "folds")
             folds = list(filter(None, self.stream.ask(request)[:-1]))
             if self.sample.layout.times is None:
                 return list(zip(all_but_each(folds), folds, strict=True))

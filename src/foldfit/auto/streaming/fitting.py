@@ -61,4 +61,6 @@ def train_streamed(
         f"streamed: the model is fitted on all {rows:,} rows; a sample of {len(data):,} gave "
         f"{steps}, the warnings and the test rows"
     )
-    return conclude(sampled, tested, contest, built[-1], quick)
+    outcomes = (training.Outcome(contest, built[number]) for number in (-1, 0))
+    kept = training.checked_refit(sampled, training.Trial(tested, *outcomes))
+    return conclude(sampled, tested, *kept, quick)

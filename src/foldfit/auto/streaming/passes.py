@@ -21,7 +21,7 @@ from foldfit.encoding.reader import Parsed
 from foldfit.encoding.schema import Schema
 from foldfit.families.blocks import Reduction, Sums
 from foldfit.families.filling import FormulaTerms
-from foldfit.families.transforms import Transform
+from foldfit.families.steps import Step
 from foldfit.selection.splits import FOLD_SHUFFLE, TEST_SHUFFLE
 from foldfit.tables.table import Table
 
@@ -45,22 +45,9 @@ class Reader:
         return position_hashes(self.starts[number], typed.height, self.seed)
 
 
-class Target(NamedTuple):
-    """What is fitted: the transformed target, less some predictions."""
-
-    transform: Transform = Transform()
-    offsets: tuple[Any, ...] = ()  # nodes
-
-    def of(self, rows: Rows) -> Rows:
-        y = self.transform.forward(rows.y)
-        for node in self.offsets:
-            y = y - node.transform(rows.x)
-        return replace(rows, y=y)
-
-
 class Request(NamedTuple):
     reduction: Reduction
-    target: Target
+    steps: tuple[Step, ...]
     over: str  # "all" rows, the "training" ones, or each of the "folds" and then the test rows
 
     @property
@@ -70,7 +57,9 @@ class Request(NamedTuple):
         return terms if plain else None
 
     def of(self, rows: Rows, folds: list[Indices], test: Indices) -> Answer:
-        rows, reduction = self.target.of(rows), self.reduction
+        reduction = self.reduction
+        for step in self.steps:
+            rows = step(rows)
         if (terms := self.plain_terms) and isinstance(reduction, Sums):  # once, not for each fold
             rows = replace(rows, x=terms.expand(rows.x))
             reduction = Sums(PlainTerms(terms.count), reduction.factored)
@@ -133,7 +122,8 @@ class Stream:
 
     def ask(self, request: Request) -> Answer:
         self.asked = True
-        if self._early and request.plain_terms and not getattr(request.reduction, "factored", True):
+        plain = request.plain_terms and not request.steps
+        if self._early and plain and not getattr(request.reduction, "factored", True):
             parts = self._early[: -1 if request.over == "training" else None]
             return parts if request.over == "folds" else reduce(merge, ([part] for part in parts))
         if not hasattr(self._job, "replies"):

@@ -8,7 +8,7 @@ import polars as pl
 
 from foldfit.auto import policy, preparing
 from foldfit.auto.options import Options
-from foldfit.auto.streaming.passes import Answer, Pass, Reader, Request, Target, merge
+from foldfit.auto.streaming.passes import Answer, Pass, Reader, Request, merge
 from foldfit.bases import PlainTerms
 from foldfit.blocks.copies import Hashes, lowest
 from foldfit.blocks.rows import Indices
@@ -41,6 +41,7 @@ class _Tally:
     found: Findings
     used: int
     target_sum: float
+    zeros: bool  # whether a target is 0, which some losses refuse
     ranges: dict[str, tuple[float, float]]
     blanks: dict[str, int]
     levels: dict[str, pl.Series]
@@ -52,6 +53,7 @@ class _Tally:
         self.sample += [(rows, draws, places + read) for rows, draws, places in other.sample]
         self.found = merged([self.found, other.found])
         self.used, self.target_sum = self.used + other.used, self.target_sum + other.target_sum
+        self.zeros |= other.zeros
         for name, (low, high) in other.ranges.items():
             own = self.ranges[name]
             self.ranges[name] = float(np.fmin(own[0], low)), float(np.fmax(own[1], high))
@@ -89,7 +91,15 @@ def _tally(reader: Reader, early: Pass | None, share: float, number: int, table:
             ranges[cells.name] = float(low), float(high)
     sums = early.answer(typed, draws)[0] if early and not any(blanks.values()) else None
     return _Tally(
-        found, typed.height, float(typed[target].sum()), ranges, blanks, levels, sample, sums
+        found,
+        typed.height,
+        float(typed[target].sum()),
+        bool((typed[target] == 0).any()),
+        ranges,
+        blanks,
+        levels,
+        sample,
+        sums,
     )
 
 
@@ -141,10 +151,11 @@ def _early_pass(reader: Reader, options: Options) -> Pass | None:
     columns = [replace(column, recurring=np.empty(0)) for column in reader.schema.columns]
     simple = all(column.kind == "number" and not column.blank_share for column in columns)
     random_folds = not (options.group or options.time) and options.test is None
-    if not (options.models == ("linear",) and simple and random_folds and not options.hold):
+    plain = options.loss.is_quadratic and not (options.hold or options.exposure)
+    if not (options.models == ("linear",) and simple and random_folds and plain):
         return None
     cuts = even_cuts(TEST_SHARES), even_cuts(np.ones(options.folds or policy.TEXTBOOK_FOLDS))
-    request = Request(Sums(PlainTerms(len(columns))), Target(), "folds")
+    request = Request(Sums(PlainTerms(len(columns))), (), "folds")
     return Pass(reader, replace(reader.schema, columns=columns), *cuts, [request])
 
 
@@ -200,6 +211,9 @@ def survey(
     preparing.check_enough(int(has_target(typed, roles.target).sum()), read, source, roles.target)
     facts = tally.ranges, tally.blanks, tally.levels
     census = Census(read, tally.used, tally.target_sum / tally.used, *facts)
+    options.loss.check(
+        np.array(tally.ranges[roles.target] + (0.0,) * tally.zeros), repr(roles.target)
+    )
     decision = decide(typed, roles, plan, census)
     typed = decision.schema.with_labels(typed)
     data = labelled_rows(typed, decision.schema, draws, options.seed)

@@ -1,0 +1,87 @@
+"""Prediction intervals, from the errors of rows that the model had not seen."""
+
+import math
+
+import numpy as np
+
+from foldfit.blocks.rows import Floats, totals
+from foldfit.encoding.dataset import Dataset, Tested
+from foldfit.encoding.schema import Schema
+from foldfit.families.bounds import Bounds
+from foldfit.families.spread import Clues
+from foldfit.graph.building import added, level_sum
+from foldfit.graph.intervals import Intervals
+from foldfit.graph.nodes import INPUT, Affine, Missing, Node
+
+_MOST_ROWS = 20_000
+_FEWEST_LOPSIDED = 60  # rows, below which each side's quantile would rest on one or two
+_STRETCHES = 12  # of time, whose rows are taken to err together
+_WEIGHT_POWERS = np.linspace(-1, 1, 21)
+_CLEAR_GAIN = 4.0  # in log likelihood
+
+
+def _independent_rows(data: Dataset, ratios: Floats) -> float:
+    """Their worth, by how much more the share of large errors varies between groups or stretches
+    of time than it would by chance (Kish's design effect)."""
+    layout = data.layout
+    if layout.times is None:
+        clusters = np.unique(layout.keys, return_inverse=True)[1]
+    else:
+        clusters = np.searchsorted(np.sort(layout.times), layout.times) * _STRETCHES // len(ratios)
+    large = np.abs(ratios) > np.median(np.abs(ratios))
+    between = np.square(totals(clusters, large - large.mean())).sum()
+    return len(ratios) / max(between / (len(ratios) * large.var() or 1), 1)
+
+
+def _weight_power(ratios: Floats, weights: Floats) -> float:
+    """The power of its weight that a row's error goes with, under a Laplace likelihood."""
+    logs = np.log(weights) - np.log(weights).mean()
+    costs = np.log(np.exp(-np.outer(_WEIGHT_POWERS, logs)) @ np.abs(ratios) + 1e-300) * len(logs)
+    clear = costs.min() < costs[len(costs) // 2] - _CLEAR_GAIN
+    return float(_WEIGHT_POWERS[costs.argmin()]) if clear else 0.0
+
+
+def _wider_of_both(ratios: Floats, weights: Floats) -> Floats:
+    """Rising ratios that cover as promised whether rows are counted or weighed."""
+    order = np.argsort(ratios)
+    shares = np.cumsum(weights[order]) / weights.sum()
+    counted = ratios[order]
+    weighed = counted[np.searchsorted(shares[:-1], (np.arange(len(order)) + 0.5) / len(order))]
+    return np.sort(np.where(np.abs(weighed) > np.abs(counted), weighed, counted))
+
+
+def _doubt(schema: Schema, importance: dict[str, float]) -> Node | None:
+    """A typical value stands in for a new blank or an unseen level, and misses its whole effect."""
+    dense, numbers, levels = dict(schema.slots.coded("dense")), {}, {}
+    for column in schema.predictors:
+        slot, variance = schema.slot_of[column.name], importance[column.name] ** 2
+        if column.kind != "category" and not column.blank_share:
+            numbers[slot] = variance
+        elif column.kind == "category" and slot in dense:
+            levels[slot] = np.append(np.zeros(dense[slot]), variance)
+    blanks = Missing([INPUT], np.array(list(numbers), np.intp))
+    parts = [Affine([blanks], np.array([[*numbers.values()]]).T)] if numbers else []
+    return added(*parts, level_sum(list(levels), [*levels.values()]) if levels else None)
+
+
+def calibrate(
+    tested: Tested, schema: Schema, importance: dict[str, float], bounds: Bounds
+) -> Intervals:
+    order = np.argsort(tested.data.draws, kind="stable")[:_MOST_ROWS]
+    data, predictions = tested.data.take(order), tested.predictions[order]
+    ranked = [slot for name in importance for slot in schema.slots_of[name]]
+    size, sizes = Clues.of(data, predictions, ranked).error_size(data.y - predictions)
+    ratios, weights = (data.y - predictions) / sizes, data.rows.weights
+    power = 0.0 if weights is None else _weight_power(ratios, weights)
+    return Intervals(
+        size,
+        _wider_of_both(ratios, weights) if weights is not None and power else np.sort(ratios),
+        len(ratios) >= _FEWEST_LOPSIDED,
+        _independent_rows(data, ratios)
+        if data.layout.units < len(data) or schema.time
+        else math.inf,
+        *bounds.usual,
+        _doubt(schema, importance),
+        power,
+        np.sort(ratios / weights**power) if weights is not None and power else None,
+    )

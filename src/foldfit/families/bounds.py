@@ -1,0 +1,56 @@
+"""The bounds that a target respects: zero, a cap, or the ends of a scale."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from foldfit.blocks.rows import Floats, Indices
+from foldfit.graph.nodes import Clip, Node
+
+_FEWEST_PILED, _LEAST_PILED_SHARE = 5, 0.002  # rows at one end
+_MOST_GRADES = 21  # on a scale, such as 0 to 10 in halves
+_PILE, _BLUNT_END = 4, 0.25  # times the rows at the values next to an end
+_LEAST_SKEW = 0.5  # of amounts that crowd towards zero
+
+
+@dataclass(frozen=True)
+class Bounds:
+    """Predictions always keep within `low` and `high`. For rows like the training rows they also
+    keep within the `usual` ones, which the target may respect by chance."""
+
+    low: float = -np.inf
+    high: float = np.inf
+    usual: tuple[float, float] = (-np.inf, np.inf)
+
+    def clip(self, predictions: Floats) -> Floats:
+        return np.clip(predictions, *self.usual)
+
+    def clipping(self, node: Node) -> Node:
+        free = (self.low, self.high) == (-np.inf, np.inf)
+        return node if free else Clip([node], self.low, self.high)
+
+
+def is_capped(counts: Indices) -> bool:
+    """Whether measurements pile up at their first value, given the rows at each."""
+    piled = counts[0] >= max(8, counts.sum() / 100, _PILE * counts[1:11].max(initial=0))
+    return bool(piled and len(counts) >= _MOST_GRADES)
+
+
+def _low_ends(y: Floats, earlier: Floats) -> tuple[float, float]:
+    """The sure bound from below, and the usual one."""
+    values, counts = np.unique(y, return_counts=True)
+    least, gaps = float(values[0]), y - y.mean()
+    piled = counts[0] >= max(_FEWEST_PILED, _LEAST_PILED_SHARE * len(y)) and least in earlier
+    graded = len(values) <= _MOST_GRADES
+    if piled and (is_capped(counts) or (graded and counts[0] >= _BLUNT_END * counts[:2][-1])):
+        return least, least
+    skewed = np.mean(gaps**3) > _LEAST_SKEW * np.mean(gaps**2) ** 1.5
+    sure = 0.0 if least >= 0 and (skewed or (piled and not least)) else -np.inf
+    return sure, least if piled and graded else 0.0 if least >= 0 else -np.inf
+
+
+def learn_bounds(y: Floats, times: Floats | None) -> Bounds:
+    """An end that only the later rows reach is where a trend has got to, and no bound."""
+    earlier = y if times is None else y[times <= np.median(times)]
+    (low, usual_low), (high, usual_high) = _low_ends(y, earlier), _low_ends(-y, -earlier)
+    return Bounds(low, 0.0 - high, (usual_low, 0.0 - usual_high))
