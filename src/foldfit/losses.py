@@ -150,7 +150,8 @@ class RoundedPinball(Pinball):
 
     def value(self, y: Floats, predictions: Floats) -> Floats:
         inside = np.maximum(self.width - np.abs(y - predictions), 0.0)
-        return super().value(y, predictions) + self.prices(y) * inside**2 / (4 * self.width)
+        rounding: Floats = self.prices(y) * inside**2 / (4 * self.width)
+        return super().value(y, predictions) + rounding
 
     def newton(self, y: Floats, linear: Floats, caution: float) -> tuple[Floats, Floats]:
         errors = y - linear

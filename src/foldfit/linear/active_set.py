@@ -145,7 +145,7 @@ def _finish(state: _State, size: int, slack: float) -> int:
     """The factor's size at the optimum, or -1 if rounding sends the steps in a circle."""
     settled = False
     for _ in range(100 + 50 * len(state.b)):
-        entering, worst = -1, slack if settled else np.inf
+        entering, worst = np.intp(-1), slack if settled else np.inf
         for term in range(len(state.b)):
             if not state.signs[term]:
                 if state.b[term]:
@@ -172,7 +172,7 @@ def _finish(state: _State, size: int, slack: float) -> int:
 
 @kernel
 def _follow(state: _State, cross: Floats, ridges: Floats, limits: Floats, out: Floats) -> bool:
-    size, solved = 0, True
+    size, solved = np.intp(0), True  # a literal would compile every helper twice
     for number in range(len(out)):
         scale = 0.0
         for term in range(len(cross)):

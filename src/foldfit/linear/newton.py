@@ -122,7 +122,7 @@ def _mean_square(objective: Objective, summary: Summary, step: Floats) -> float:
     count, slopes = summary.terms, step[1:]
     along = summary.matrix[:, :count] @ slopes
     place = (summary.origin[:count] - objective.origin) + summary.offset[:count]
-    within = (along if summary.factored else slopes) @ along
+    within = float((along if summary.factored else slopes) @ along)
     return float(max(within, 0.0) / summary.weight + (step[0] + place @ slopes) ** 2)
 
 

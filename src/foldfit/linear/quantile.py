@@ -129,7 +129,7 @@ class _Costing(Sweep):
 
     def of_block(self, block: Rows) -> Total:
         linear = self.objective.linear(block.x, self.plane)
-        return Total(block.all_weights @ self.objective.loss.value(block.y[:, 0], linear))
+        return Total(float(block.all_weights @ self.objective.loss.value(block.y[:, 0], linear)))
 
 
 def fit_quantile(reduce: Reduce, sample: Rows, objective: Objective) -> tuple[Floats, int, bool]:
