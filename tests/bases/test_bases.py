@@ -91,6 +91,34 @@ def test_fourier_finds_its_harmonic_and_ignores_sampled_zeros():
     assert model.coef_ == pytest.approx([0, 3, 0, 0], abs=1e-12)
 
 
+def test_fourier_joins_the_ends_only_if_given_a_period():
+    x, ends = np.linspace(0, 1, 101)[:, None], [[0], [1]]
+    assert LinearRegressor(Fourier()).fit(x, x[:, 0]).predict(ends) == pytest.approx([0, 1])
+    periodic = LinearRegressor(Fourier(period=1)).fit(x, x[:, 0])
+    assert periodic.predict(ends) == pytest.approx([0.5, 0.5])
+
+
+@pytest.mark.parametrize("knots", [[2, 5], [0, 5, 2, 9], [[2], np.array([5, 7.5])], [[2, 5], [5]]])
+def test_given_knots_are_where_a_spline_bends(rng, knots):
+    x = rng.uniform(0, 9, (60, 2))
+    y = np.abs(x - [2, 5]).sum(axis=1)
+    model = LinearRegressor(Spline(degree=1, knots=knots)).fit(x, y)
+    assert model.predict([[2, 5], [-1, 12]]) == pytest.approx([0, 10], abs=1e-10)
+
+
+@pytest.mark.parametrize("knots", [4, "abc", [1, np.nan], [[1, 2]], [[1], 2]])
+def test_malformed_knots_are_refused(knots):
+    with pytest.raises(InputError, match="knots must be a list"):
+        Spline(knots=knots).learn(np.eye(2))
+
+
+def test_a_polynomial_is_restated_for_another_range(rng):
+    x = rng.normal(size=(30, 3))
+    whole, part = Polynomial(4).learn(x), Polynomial(4).learn(x[:9])
+    restated = np.column_stack([np.ones(30), whole.expand(x)]) @ part.in_terms_of(whole)
+    assert restated == pytest.approx(part.expand(x), abs=1e-9)
+
+
 def test_a_function_is_a_basis(rng):
     x = rng.uniform(1, 5, (40, 1))
     model = LinearRegressor(lambda v: np.hstack([np.log(v), 1 / v])).fit(x, 2 * np.log(x[:, 0]))

@@ -41,6 +41,8 @@ def expected_failures(estimator):
     [
         LinearRegressor(),
         LinearRegressor(Polynomial(), alpha=1.0),
+        LinearRegressor(alpha=0.1, l1_ratio=1.0),
+        LinearRegressor(alpha=0.1, loss="poisson"),
         KNNRegressor(),
         KernelRegressor(),
         AutoRegressor(),
@@ -59,6 +61,7 @@ ESTIMATORS = [
     KNNRegressor(12, degree=1),
     KernelRegressor(),
     KernelRegressor(3.0, "tricube", 1),
+    LinearRegressor(alpha="auto", l1_ratio=1.0),
 ]
 
 

@@ -23,12 +23,15 @@ from sklearn.preprocessing import StandardScaler
 
 from foldfit import (
     FoldfitWarning,
+    Fourier,
     InputError,
     KernelRegressor,
     KNNRegressor,
     LinearRegressor,
     Polynomial,
+    RadialBasis,
     SearchCV,
+    Spline,
 )
 
 pytestmark = pytest.mark.filterwarnings("ignore::foldfit.FoldfitWarning")
@@ -54,6 +57,27 @@ SEARCHES = {
         {"scale__with_std": [True, False], "knn__n_neighbors": [2, 7]},
     ),
     "foreign": (Ridge(), {"alpha": [0.1, 10]}),
+}
+PENALTIES = {"alpha": [0, 0.5, 20]}
+DEGREES = {"basis__degree": [1, 3]}
+# Each of these learns something from X, or has no shortcut to leave-one-out.
+REFITTED = {
+    "lasso": (LinearRegressor(l1_ratio=1.0), PENALTIES),
+    "elastic net": (LinearRegressor(Polynomial(), l1_ratio=0.5), PENALTIES | DEGREES),
+    "poisson": (LinearRegressor(Polynomial(), loss="poisson"), PENALTIES),
+    "quantile": (LinearRegressor(loss="quantile:0.7", l1_ratio=1.0), {"alpha": [0.1, 3]}),
+    "huber": (LinearRegressor(loss="huber"), {"alpha": [0.1, 3]}),
+    "polynomial": (LinearRegressor(Polynomial()), PENALTIES | DEGREES),
+    "powers": (LinearRegressor(Polynomial(interactions=False)), PENALTIES | DEGREES),
+    "origin": (LinearRegressor(Polynomial(), fit_intercept=False), PENALTIES),
+    "spline": (LinearRegressor(Spline(4)), PENALTIES | DEGREES),
+    "radial": (LinearRegressor(RadialBasis(12)), PENALTIES),
+    "waves": (LinearRegressor(Fourier(1)), PENALTIES | {"basis__period": [None, 7]}),
+    "function": (LinearRegressor(np.tanh), PENALTIES),
+    "standardised": (
+        KNNRegressor(weights="distance"),
+        {"n_neighbors": [1, 6], "metric": ["euclidean", "manhattan", "cosine"], "degree": [0, 1]},
+    ),
 }
 
 
@@ -192,6 +216,58 @@ def test_our_estimators_take_a_path(table, monkeypatch, name, cv):
         table = [own[:20] for own in table]  # its scaler is refitted for every row
     search = SearchCV(*SEARCHES[name], cv).fit(*table)
     assert np.isfinite(search.cv_results_["mean_test_score"]).all()
+
+
+def assert_paths_equal_refits(monkeypatch, estimator, grid, cv, x, y, weights=None, rtol=1e-8):
+    splitter = LeaveOneOut() if cv == "loo" else KFold(cv, shuffle=True, random_state=0)
+    splits, expected = list(splitter.split(x)), []
+    weights = np.ones(len(y)) if weights is None else weights
+    for settings in ParameterGrid(grid):
+        model, squares = clone(estimator).set_params(**settings), np.empty(len(y))
+        for train, test in splits:
+            found = model.fit(x[train], y[train], weights[train]).predict(x[test])
+            squares[test] = (found - y[test]) ** 2
+        parts = [slice(None)] if cv == "loo" else [test for _, test in splits]
+        expected.append(-np.mean([np.average(squares[p], weights=weights[p]) for p in parts]))
+    monkeypatch.delattr("foldfit.estimators.scoring.Scoring.by_refits")
+    search = SearchCV(estimator, grid, cv).fit(x, y, weights)
+    assert search.cv_results_["mean_test_score"] == pytest.approx(expected, rel=rtol)
+    best = clone(estimator).set_params(**search.best_params_).fit(x, y, weights)
+    assert search.predict(x) == pytest.approx(best.predict(x))
+
+
+@pytest.mark.parametrize("name", REFITTED)
+@pytest.mark.parametrize(("cv", "count"), [(4, 120), ("loo", 18)])
+def test_a_path_learns_nothing_from_test_rows(rng, monkeypatch, name, cv, count):
+    x = rng.normal(size=(count, 2)) * [1, 3]
+    y, weights = np.exp(np.sin(x[:, 0]) + 0.3 * rng.normal(size=count)), rng.uniform(1, 2, count)
+    rtol = 1e-6 if name == "huber" else 1e-8
+    assert_paths_equal_refits(monkeypatch, *REFITTED[name], cv, x, y, weights, rtol)
+
+
+@pytest.mark.parametrize("hazard", ["outlier", "lone value", "two values"])
+@pytest.mark.parametrize(("cv", "alphas"), [(5, [0, 1]), ("loo", [0]), ("loo", [1])])
+def test_shared_polynomials_survive_hard_tables(rng, monkeypatch, hazard, cv, alphas):
+    x, y = rng.normal(size=(60, 2)), rng.normal(size=60)
+    x[:, 1] = x[:, 1] if hazard == "outlier" else x[:, 1] > 0
+    x[7, 1] = {"outlier": 1e5, "lone value": 3, "two values": 1}[hazard]
+    model = LinearRegressor(Polynomial())
+    assert_paths_equal_refits(monkeypatch, model, {"alpha": alphas}, cv, x, y)
+
+
+@pytest.mark.parametrize("hazard", ["ties", "outlier", "lone value"])
+def test_neighbours_are_standardised_without_the_row_left_out(rng, monkeypatch, hazard):
+    x, y = np.round(rng.normal(size=(150, 3)) * 2), rng.normal(size=150)
+    if hazard != "ties":
+        x[:, 2] = np.where(np.arange(150) == 7, 1e9, x[:, 2] * (hazard == "outlier"))
+    assert_paths_equal_refits(monkeypatch, KNNRegressor(), {"n_neighbors": [2, 9]}, "loo", x, y)
+
+
+def test_a_setting_with_no_optimum_fails_alone():
+    x, y = np.arange(12.0)[:, None] % 2, np.arange(12) * (np.arange(12) % 2)
+    with pytest.warns(FitFailedWarning, match="no finite optimum"):
+        search = SearchCV(LinearRegressor(loss="poisson"), {"alpha": [0, 1]}, 3).fit(x, y)
+    assert search.best_params_ == {"alpha": 1}
 
 
 def test_a_sorted_file_is_shuffled():

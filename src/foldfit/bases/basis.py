@@ -53,6 +53,11 @@ class Terms(ABC):
 class Basis(ABC):
     """Has scikit-learn's parameter protocol, without the cost of importing scikit-learn."""
 
+    @property
+    def learns(self) -> bool:
+        """Whether other rows would give other terms."""
+        return True
+
     @abstractmethod
     def learn(self, x: Matrix, *, through_origin: bool = False) -> Terms: ...
 

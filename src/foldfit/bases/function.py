@@ -24,6 +24,8 @@ def as_basis(basis: Any) -> Basis:
 
 @dataclass
 class Plain(Basis):
+    learns = False
+
     def learn(self, x: Matrix, *, through_origin: bool = False) -> Terms:
         return PlainTerms(x.shape[1])
 
@@ -42,6 +44,7 @@ def _apply(function: Callable[[Floats], Any], x: Matrix) -> Floats:
 @dataclass
 class Function(Basis):
     function: Callable[[Floats], Any]
+    learns = False
 
     def learn(self, x: Matrix, *, through_origin: bool = False) -> Terms:
         terms = _apply(self.function, x[:16])

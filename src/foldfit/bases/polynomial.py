@@ -76,6 +76,26 @@ class PolynomialTerms(Terms):
     def up_to(self, degree: int) -> "PolynomialTerms":
         return replace(self, degree=degree)
 
+    def in_terms_of(self, other: "PolynomialTerms") -> Floats:
+        """T such that these terms are [1, the other's] @ T. Neither goes through the origin."""
+        size, columns = self.degree + 1, len(self.centre)
+        slopes, shifts = self.stretch / other.stretch, (other.centre - self.centre) * self.stretch
+        powers = np.zeros((self.count + 1, columns), np.intp)
+        for term, factors in enumerate(self._powers, 1):
+            for column, power in factors:
+                powers[term, column] = power
+        # Multiplying by the other's u, as a matrix on Legendre coefficients.
+        orders = np.arange(1, size)
+        times = np.diag(orders / (2 * orders - 1), -1) + np.diag(orders / (2 * orders + 1), 1)
+        change = np.ones((self.count + 1, self.count))
+        for own, slope, shift in zip(powers.T, slopes, shifts, strict=True):
+            table = np.eye(size)
+            for power in range(1, size if (slope, shift) != (1, 0) else 0):
+                (a, b), last = _recurrence(power), table[power - 1]
+                table[power] = a * (slope * times @ last + shift * last) - b * table[power - 2]
+            change *= table.T[np.ix_(own, own[1:])]
+        return change
+
     @cached_property
     def _powers(self) -> list[Powers]:
         columns, degrees = range(len(self.centre)), range(1, self.degree + 1)

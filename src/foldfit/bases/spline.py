@@ -2,36 +2,71 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from foldfit.bases.basis import Basis, Terms, as_float64, check_term_count
 from foldfit.blocks.kernels import kernel
 from foldfit.blocks.rows import Floats, Matrix
-from foldfit.errors import check_count
+from foldfit.errors import InputError, check_count
 
 
 @dataclass
 class Spline(Basis):
-    """A piecewise polynomial in each column. `n_knots` counts the two at the ends."""
+    """A piecewise polynomial in each column. `n_knots` counts the two at the ends.
+
+    `knots` fixes them instead: one list for all columns, or a list for each. Where a column goes
+    beyond its knots, its own least or greatest value is added as the end.
+    """
 
     n_knots: int = 8
     degree: int = 3
+    knots: Any = None
 
     def learn(self, x: Matrix, *, through_origin: bool = False) -> "SplineTerms":
-        count = check_count("n_knots", self.n_knots, least=2)
         degree = check_count("degree", self.degree)
-        check_term_count(self, x.shape[1] * (count + degree - 2))
-        knots, degrees = [], []
-        for column in range(x.shape[1]):
-            values = as_float64(x[:, column : column + 1]).ravel()
-            distinct = np.unique(values)
-            # A column of few values cannot support as many terms.
-            degrees.append(min(degree, len(distinct) - 1))
-            levels = np.linspace(0, 1, min(count, len(distinct) - degrees[-1] + 1))
-            places = np.unique(np.quantile(values, levels))
-            knots.append(places if len(places) == len(levels) else np.quantile(distinct, levels))
-        return SplineTerms(knots, degrees, keep_first=through_origin)
+        columns = (as_float64(x[:, n : n + 1]).ravel() for n in range(x.shape[1]))
+        if self.knots is None:
+            count = check_count("n_knots", self.n_knots, least=2)
+            check_term_count(self, x.shape[1] * (count + degree - 2))
+            placed = [_on_quantiles(values, count, degree) for values in columns]
+        else:
+            pairs = zip(columns, _lists(self.knots, x.shape[1]), strict=True)
+            placed = [_on_given(values, given, degree) for values, given in pairs]
+        terms = SplineTerms([own for own, _ in placed], [own for _, own in placed], through_origin)
+        check_term_count(self, terms.count)
+        return terms
+
+
+def _on_quantiles(values: Floats, count: int, degree: int) -> tuple[Floats, int]:
+    """A column's knots and degree. One of few values cannot support as many terms."""
+    distinct = np.unique(values)
+    degree = min(degree, len(distinct) - 1)
+    levels = np.linspace(0, 1, min(count, len(distinct) - degree + 1))
+    places = np.unique(np.quantile(values, levels))
+    return places if len(places) == len(levels) else np.quantile(distinct, levels), degree
+
+
+def _on_given(values: Floats, given: Floats, degree: int) -> tuple[Floats, int]:
+    everything = np.append(given, [values.min(), values.max()])
+    knots = np.unique(np.append(given, [everything.min(), everything.max()]))
+    return knots, degree if len(knots) > 1 else 0
+
+
+def _lists(knots: Any, columns: int) -> list[Floats]:
+    """The given knots of each column."""
+    try:
+        nested = any(np.ndim(item) for item in knots)
+        lists = [np.asarray(own, np.float64) for own in (knots if nested else [knots] * columns)]
+    except (TypeError, ValueError):
+        lists = []
+    if len(lists) != columns or not all(own.ndim == 1 and np.isfinite(own).all() for own in lists):
+        raise InputError(
+            f"knots must be a list of finite numbers, or one such list for each of the {columns} "
+            f"columns, not {knots!r}. To give their number, use n_knots."
+        )
+    return lists
 
 
 @kernel

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 
 import numpy as np
 
-from foldfit.blocks.rows import Floats, Matrix, Rows, Splits, tested_rows
+from foldfit.blocks.rows import Floats, Folds, Indices, Matrix, Rows, Splits, tested_rows
 from foldfit.blocks.threads import parallel_map
 
 
@@ -28,9 +28,19 @@ class Path(SplitPath):
     @abstractmethod
     def predict(self, train: Rows, x: Matrix) -> Floats: ...
 
-    @abstractmethod
     def leave_one_out(self, rows: Rows) -> Floats:
         """Predict each row without itself."""
+        each = Folds(np.arange(len(rows)), len(rows))
+        return np.concatenate(self.predict_splits(rows, each), axis=1)
+
+    def refit_without_each(self, rows: Rows, chosen: Indices, predictions: Floats) -> None:
+        """Mend a shortcut's leave-one-out `predictions` of the rows that it does not hold for."""
+
+        def refit(row: int) -> None:
+            others = rows.take(np.delete(np.arange(len(rows)), row))
+            predictions[:, row] = self.predict(others, rows.x[row : row + 1])[:, 0]
+
+        parallel_map(refit, chosen)
 
     def predict_splits(self, rows: Rows, splits: Splits) -> list[Floats]:
         def predict_split(number: int) -> Floats:

@@ -18,7 +18,6 @@ class Offer(NamedTuple):
 
     path: Path
     places: dict[int, int]  # a setting's number -> its place on the path
-    leaves_one_out: bool = True  # whether the path's shortcut equals real refits
 
 
 def _is_clean(array: Any, dimensions: tuple[int, ...]) -> bool:

@@ -91,5 +91,4 @@ class KNNRegressor(Regressor):
             return []
         ks = sorted(set(usable.values()))
         places = {number: ks.index(k) for number, k in usable.items()}
-        uses_targets = isinstance(self.scale, str) and self.scale == "learned"
-        return [Offer(KNNPath(ks, self._voting()), places, not uses_targets)]
+        return [Offer(KNNPath(ks, self._voting()), places)]

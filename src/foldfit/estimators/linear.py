@@ -1,7 +1,10 @@
-"""LinearRegressor: least squares and ridge on any basis."""
+"""LinearRegressor: any loss and penalty on any basis."""
 
-from contextlib import nullcontext
+from collections import defaultdict
+from collections.abc import Callable
+from contextlib import nullcontext, suppress
 from dataclasses import replace
+from functools import partial
 from numbers import Integral, Real
 from typing import Any, Self
 
@@ -27,23 +30,32 @@ from foldfit.estimators.summary import RegressionSummary
 from foldfit.linear import sparse
 from foldfit.linear.descent import Descent, fit_descent
 from foldfit.linear.direct import fit_decomposed, fit_direct, fit_more
-from foldfit.linear.fit import LinearFit
+from foldfit.linear.fit import LinearFit, LossFit
+from foldfit.linear.lasso import Lasso, LassoPath
 from foldfit.linear.leave_out import choose_penalty
+from foldfit.linear.loss_path import LossPath
 from foldfit.linear.paths import LinearPath
+from foldfit.linear.relearned import RelearnedPath
+from foldfit.linear.reweighted import fit_each_target
+from foldfit.linear.tuning import cross_validated_penalty
+from foldfit.losses import Loss, Pinball, parse_loss
 
 
 class LinearRegressor(Regressor):
-    """Minimises `sum(w * (y - prediction)**2) + alpha * sum(coef**2)`.
+    """Minimises `sum(w * loss) + alpha * ((1 - l1_ratio) * sum(coef**2) + l1_ratio * sum(|coef|))`.
 
     basis: None, `Polynomial`, `Spline`, `RadialBasis`, `Fourier`, or a function of X. With one,
         the penalty falls on its stable terms, scaled to unit variance.
-    alpha: the penalty, or "auto" to choose it (`alpha_`) by leave-one-out error.
+    alpha: the penalty, or "auto" to choose it (`alpha_`) by cross-validation.
     solver: "direct", or gradient descent on all rows ("gd") or on small batches ("sgd").
         Descent is for teaching: it solves directly first, to know how far it has to go.
     learning_rate: "auto", or a fixed step on standardised columns and half the mean loss.
     max_iter: steps for "gd", and passes over the rows for "sgd".
     tol: where descent stops: for "gd" the predictions' error over the targets' spread (1e-6),
         for "sgd" the loss's relative excess (1e-3). With 0 it takes all `max_iter` steps.
+    loss: "squared", "absolute", "quantile:Q", "huber", "percent", or a deviance with a log link:
+        "poisson", "gamma" or "tweedie:P". Then `coef_` adds up to the prediction's logarithm.
+    l1_ratio: 0 for ridge, 1 for the lasso, or between them for the elastic net.
     """
 
     _path_settings = ("alpha", "basis__degree")
@@ -60,6 +72,8 @@ class LinearRegressor(Regressor):
         max_iter: int = 2000,
         tol: float | None = None,
         random_state: Any = 0,
+        loss: str = "squared",
+        l1_ratio: float = 0.0,
     ) -> None:
         self.basis = basis
         self.alpha = alpha
@@ -70,6 +84,24 @@ class LinearRegressor(Regressor):
         self.max_iter = max_iter
         self.tol = tol
         self.random_state = random_state
+        self.loss = loss
+        self.l1_ratio = l1_ratio
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        with suppress(InputError):  # which is for `fit` to raise
+            tags.target_tags.positive_only = parse_loss(self.loss).log_link
+        return tags
+
+    def _objective(self) -> tuple[Loss, float]:
+        if not (isinstance(self.l1_ratio, Real) and 0 <= float(self.l1_ratio) <= 1):
+            raise InputError(f"l1_ratio must lie between 0 and 1, not {self.l1_ratio!r}.")
+        return parse_loss(self.loss), float(self.l1_ratio)
+
+    def _check_ridge(self, what: str, remedy: str) -> None:
+        loss, l1_ratio = self._objective()
+        if not loss.is_quadratic or l1_ratio:
+            raise InputError(f"{what} works only with loss='squared' and l1_ratio=0. {remedy}")
 
     def _reads_blocks(self) -> bool:
         return self.basis is None and self.solver == "direct" and not is_auto(self.alpha)
@@ -91,77 +123,104 @@ class LinearRegressor(Regressor):
 
     def _fit_rows(self, rows: Rows, searched: Path | None) -> None:
         check_choice("solver", self.solver, ("direct", "gd", "sgd"))
-        rows = weighted(rows)
+        if self.solver != "direct":
+            self._check_ridge(f"solver={self.solver!r}", "Use solver='direct'.")
+        (loss, l1_ratio), rows = self._objective(), weighted(rows)
+        loss.check(rows.y, "y")
         terms = self._terms(rows)
-        if self.solver != "direct" or (is_auto(self.alpha) and is_sparse(rows.x)):
+        # Few rows are their own summary, but the interior-point method multiplies all terms.
+        few = len(rows) * terms.count <= MOST_TERMS**2 and not isinstance(loss, Pinball)
+        if not (loss.is_quadratic or few):
+            check_term_count(f"The {loss.name} loss", terms.count)
+        if self.solver != "direct" or (is_auto(self.alpha) and is_sparse(rows.x) and not l1_ratio):
             check_term_count("Gradient descent, or alpha='auto' on sparse X,", terms.count)
         # BLAS's threads slow small decompositions, and by a hundred times on a busy machine.
         with one_blas_thread() if 32 < terms.count < 400 else nullcontext():
             self._keep(self._solve(rows, terms, searched))
-        if not self.alpha_ and len(rows) > terms.count and self._fitted.redundant.any():
-            names = listing(np.array(self.terms_)[self._fitted.redundant])
+        redundant = not self.alpha_ and len(rows) > terms.count and self._fitted[0].redundant
+        if np.any(redundant):
+            names = listing(np.array(self.terms_)[redundant])
             warn(
                 f"The columns {names} are redundant: some are combinations of the others. "
                 "Predictions are unaffected, but their coefficients are one choice among many."
             )
 
-    def _solve(self, rows: Rows, terms: Terms, searched: Path | None) -> LinearFit:
+    def _solve(self, rows: Rows, terms: Terms, searched: Path | None) -> list[LinearFit]:
+        """One fit of all the targets under the squared loss, and otherwise one of each."""
         intercept, summary, decomposed = bool(self.fit_intercept), None, None
-        if is_auto(self.alpha):
+        loss, l1_ratio = self._objective()
+        if not is_auto(self.alpha):
+            alpha = check_amount("alpha", self.alpha, zero=True)
+        elif loss.is_quadratic and not l1_ratio:
             alpha, decomposed = choose_penalty(rows, terms, intercept=intercept)
         else:
-            alpha = check_amount("alpha", self.alpha, zero=True)
-        if isinstance(searched, LinearPath) and searched.whole:
+            alpha = cross_validated_penalty(rows, terms, loss, l1_ratio, intercept=intercept)
+        if not loss.is_quadratic:
+            return fit_each_target(rows, terms, loss, alpha, l1_ratio=l1_ratio, intercept=intercept)
+        if isinstance(searched, LinearPath | RelearnedPath) and searched.whole:
             summary = searched.whole.leading(terms.count)
+        if alpha and l1_ratio:
+            lasso = Lasso.of_rows(rows, terms, intercept=intercept, summary=summary)
+            return [lasso.fit(alpha, l1_ratio)]
         if self.solver != "direct":
-            return fit_descent(rows, terms, alpha, self._descent(), intercept=intercept)
+            return [fit_descent(rows, terms, alpha, self._descent(), intercept=intercept)]
         if decomposed:
-            return fit_decomposed(rows, *decomposed, alpha)
-        return fit_direct(rows, terms, alpha, intercept=intercept, summary=summary)
+            return [fit_decomposed(rows, *decomposed, alpha)]
+        return [fit_direct(rows, terms, alpha, intercept=intercept, summary=summary)]
 
-    def _keep(self, fit: LinearFit) -> None:
-        self._fitted = fit
-        self.alpha_ = fit.alpha
-        self.n_iter_ = max(len(fit.loss_history), 1)
+    def _keep(self, fits: list[LinearFit]) -> None:
+        self._fitted, first = fits, fits[0]
+        self.alpha_ = first.alpha
+        self.n_iter_ = max(fit.steps for fit in fits)
         self.__dict__.pop("loss_history_", None)
-        if fit.loss_history:
-            self.loss_history_ = np.array(fit.loss_history)
+        if first.loss_history:
+            self.loss_history_ = np.array(first.loss_history)
 
     def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Add rows, exactly, whatever the solver. A basis keeps what its first call taught it."""
+        self._check_ridge("partial_fit", "Use fit, or foldfit.fit for a table too large to hold.")
         if is_auto(self.alpha):
             raise InputError("partial_fit keeps no rows to choose alpha from: give it a number.")
         alpha, first = check_amount("alpha", self.alpha, zero=True), not hasattr(self, "_fitted")
         if not first and sample_weight is not None and not np.any(sample_weight):
             return self
         rows = weighted(self._all_rows(X, y, sample_weight, reset=first))
-        terms = self._terms(rows) if first else self._fitted.formula.terms
+        terms = self._terms(rows) if first else self._fitted[0].formula.terms
         check_term_count("partial_fit", terms.count)
         earlier = None
         if not first:
-            if self._fitted.equations is None:
-                raise InputError("A large sparse fit cannot be continued: start with partial_fit.")
-            if rows.y.shape[1] != len(self._fitted.formula.level):
+            fit = self._fitted[0]
+            if isinstance(fit, LossFit) or fit.equations is None:
+                raise InputError(
+                    "A large sparse fit, or one of another loss or penalty, cannot be continued: "
+                    "start with partial_fit."
+                )
+            if rows.y.shape[1] != len(fit.formula.level):
                 raise InputError("y has a different number of targets than in the earlier calls.")
-            earlier = self._fitted.equations.summary
-        self._keep(fit_more(earlier, rows, terms, alpha, intercept=bool(self.fit_intercept)))
+            earlier = fit.equations.summary
+        self._keep([fit_more(earlier, rows, terms, alpha, intercept=bool(self.fit_intercept))])
         return self
 
-    def predict(self, X: Any) -> Floats:
+    def _linear(self, X: Any) -> Floats:
         x = self._queries(X)
         with np.errstate(invalid="ignore", over="ignore"):
-            predictions = self._fitted.formula.predict(x)
+            predictions = self._joined(lambda fit: fit.formula.predict(x))
         if not np.isfinite(predictions).all():
             check_finite(x, "X")
             raise InputError("A row of X is so far from the training rows that its terms overflow.")
         return self._shaped(predictions)
 
+    def predict(self, X: Any) -> Floats:
+        linear = self._linear(X)
+        return self._fitted[0].loss.inverse_link(linear)
+
     def _interval(self, X: Any, level: float, *, new_row: bool) -> tuple[Floats, Floats]:
-        centre = self.predict(X)
-        half = self._fitted.half_widths(self._queries(X), check_level(level), new_row=new_row)
+        centre, x, level = self._linear(X), self._queries(X), check_level(level)
+        half = self._shaped(self._joined(lambda fit: fit.half_widths(x, level, new_row=new_row)))
         if self.alpha_:
             warn("With a penalty the classical interval is not valid: this one is approximate.")
-        return centre - self._shaped(half), centre + self._shaped(half)
+        loss = self._fitted[0].loss
+        return loss.inverse_link(centre - half), loss.inverse_link(centre + half)
 
     def predict_interval(self, X: Any, level: float = 0.9) -> tuple[Floats, Floats]:
         """(lower, upper) for a new observation of weight 1 at each row, under normal errors."""
@@ -173,12 +232,17 @@ class LinearRegressor(Regressor):
 
     def summary(self, level: float = 0.95) -> RegressionSummary:
         """The coefficients with their uncertainty, as text that a notebook shows as a table."""
-        return RegressionSummary.of(self._result, self.terms_, check_level(level))
+        return RegressionSummary.of(self._fits, self.terms_, check_level(level))
 
     @property
-    def _result(self) -> LinearFit:
+    def _fits(self) -> list[LinearFit]:
         self._check_fitted()
         return self._fitted
+
+    def _joined(self, of_fit: Callable[[LinearFit], Floats]) -> Floats:
+        """Along the last axis, which runs over the targets."""
+        parts = [of_fit(fit) for fit in self._fits]
+        return parts[0] if len(parts) == 1 else np.concatenate(parts, axis=-1)
 
     def _by_term(self, values: Floats) -> Floats:
         return values[1:, 0] if self._one_target else values[1:].T
@@ -188,77 +252,90 @@ class LinearRegressor(Regressor):
 
     @property
     def terms_(self) -> list[str]:
-        terms = self._result.formula.terms
+        terms = self._fits[0].formula.terms
         unnamed = [f"x{column + 1}" for column in range(self.n_features_in_)]
         return terms.names(list(getattr(self, "feature_names_in_", unnamed)))
 
     @property
     def coef_(self) -> Floats:
-        return self._by_term(self._result.estimates)
+        return self._by_term(self._joined(lambda fit: fit.estimates))
 
     @property
     def intercept_(self) -> Any:
-        return self._by_target(self._result.estimates[0])
+        return self._by_target(self._joined(lambda fit: fit.estimates)[0])
 
     @property
     def coef_stderr_(self) -> Floats:
-        return self._by_term(self._result.standard_errors)
+        return self._by_term(self._joined(lambda fit: fit.standard_errors))
 
     @property
     def intercept_stderr_(self) -> Any:
-        return self._by_target(self._result.standard_errors[0])
+        return self._by_target(self._joined(lambda fit: fit.standard_errors)[0])
 
     @property
     def coef_t_(self) -> Floats:
-        return self._by_term(self._result.p_values()[0])
+        return self._by_term(self._joined(lambda fit: fit.p_values()[0]))
 
     @property
     def coef_p_(self) -> Floats:
-        return self._by_term(self._result.p_values()[1])
+        return self._by_term(self._joined(lambda fit: fit.p_values()[1]))
 
     @property
     def residual_sd_(self) -> Any:
-        return self._by_target(self._result.residual_sd)
+        return self._by_target(self._joined(lambda fit: fit.residual_sd))
 
     @property
     def rank_(self) -> int:
-        return self._result.rank
+        return self._fits[0].rank
+
+    def _path(self, alphas: list[float], nested: list[Terms]) -> Path:
+        (loss, l1_ratio), intercept = self._objective(), bool(self.fit_intercept)
+        if not loss.is_quadratic:
+            return LossPath(nested, alphas, loss, l1_ratio=l1_ratio, intercept=intercept)
+        if l1_ratio and any(alphas):
+            return LassoPath(nested, alphas, l1_ratio, intercept=intercept)
+        return LinearPath(nested, alphas, intercept=intercept)
 
     def _offers(self, rows: Rows, settings: list[dict[str, Any]], fewest: int) -> list[Offer]:
-        if self.solver != "direct" or (self.basis is None and sparse.is_large(rows.x)):
+        (loss, l1_ratio), columns = self._objective(), rows.x.shape[1]
+        loss.check(rows.y, "y")
+        if self.solver != "direct":
             return []
-        basis, intercept = as_basis(self.basis), bool(self.fit_intercept)
-        by_degree: dict[Any, dict[int, float]] = {}
+        basis = as_basis(self.basis)
+        groups: dict[tuple[bool, Any], dict[int, tuple[int, float]]] = defaultdict(dict)
+        iterative = self.basis is None and sparse.is_large(rows.x)
         for number, setting in enumerate(settings):
             alpha = setting.get("alpha", self.alpha)
-            degree = setting.get("basis__degree", getattr(basis, "degree", None))
-            if isinstance(alpha, Real) and 0 <= float(alpha) < np.inf:
-                by_degree.setdefault(degree, {})[number] = float(alpha)
-
-        groups: list[tuple[list[Any], list[Terms]]] = []
-        if isinstance(basis, Polynomial):
-            degrees = sorted(
-                int(degree)
-                for degree in by_degree
-                if isinstance(degree, Integral)
-                and int(degree) >= 0
-                and term_count(rows.x.shape[1], int(degree), basis.interactions) <= MOST_TERMS
-            )
-            if degrees:
-                top = replace(basis, degree=degrees[-1]).learn(rows.x, through_origin=not intercept)
-                groups.append((degrees, [top.up_to(degree) for degree in degrees]))
-        else:
-            for degree in by_degree:
-                own = basis if degree is None else replace(basis).set_params(degree=degree)
-                groups.append(([degree], [own.learn(rows.x, through_origin=not intercept)]))
+            degree: Any = setting.get("basis__degree", getattr(basis, "degree", None))
+            if not (isinstance(alpha, Real) and 0 <= float(alpha) < np.inf):
+                continue
+            is_lasso = bool(loss.is_quadratic and l1_ratio and alpha)
+            if iterative and not is_lasso:
+                continue
+            # A polynomial's degrees are nested, and so share a path.
+            if not isinstance(basis, Polynomial):
+                groups[is_lasso, degree][number] = 0, float(alpha)
+            elif _is_usable(degree, basis, columns):
+                groups[is_lasso, None][number] = int(degree), float(alpha)
 
         offers = []
-        for degrees, nested in groups:
-            alphas = sorted({alpha for degree in degrees for alpha in by_degree[degree].values()})
+        for (_, degree), members in groups.items():
+            degrees, alphas = (sorted(set(axis)) for axis in zip(*members.values(), strict=True))
             places = {
-                number: row * len(alphas) + alphas.index(alpha)
-                for row, degree in enumerate(degrees)
-                for number, alpha in by_degree[degree].items()
+                number: degrees.index(row) * len(alphas) + alphas.index(alpha)
+                for number, (row, alpha) in members.items()
             }
-            offers.append(Offer(LinearPath(nested, alphas, intercept=intercept), places))
+            if self.basis is None:
+                offers.append(Offer(self._path(alphas, [self._terms(rows)]), places))
+                continue
+            degree = degrees[-1] if isinstance(basis, Polynomial) else degree
+            own = basis if degree is None else replace(basis).set_params(degree=degree)
+            along = partial(self._path, alphas)
+            path = RelearnedPath(own, degrees, along, intercept=bool(self.fit_intercept))
+            offers.append(Offer(path, places))
         return offers
+
+
+def _is_usable(degree: Any, basis: Polynomial, columns: int) -> bool:
+    whole = isinstance(degree, Integral) and int(degree) >= 0
+    return whole and term_count(columns, int(degree), basis.interactions) <= MOST_TERMS

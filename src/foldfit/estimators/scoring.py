@@ -221,10 +221,7 @@ class Scoring:
         path, splits = offer.path, self.splits
         targets = Rows(rows.y[:, :0], rows.y, rows.weights)
         if self.pooled:
-            if offer.leaves_one_out:
-                predictions = path.leave_one_out(rows)
-            else:
-                predictions = np.concatenate(path.predict_splits(rows, splits), axis=1)
+            predictions = path.leave_one_out(rows)
             pooled = self._from_predictions(predictions, np.arange(len(rows)), targets)
             return pooled[..., None, None]
         parts = [splits]

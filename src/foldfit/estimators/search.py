@@ -176,7 +176,9 @@ class SearchCV(MetaEstimatorMixin, BaseEstimator):  # type: ignore[misc]
                 continue  # plain refits will tell which candidates are at fault
             times = np.zeros((2, 1))
             times[0] = (time.perf_counter() - began) / (max(len(scored), 1) * len(scoring.splits))
-            found |= {members[n]: (scores, times, path) for n, (scores, path) in scored.items()}
+            for number, (scores, path) in scored.items():
+                if not np.isnan(scores).any():  # or else a plain refit will tell what failed
+                    found[members[number]] = scores, times, path
         return found
 
     def fit(

@@ -6,7 +6,8 @@ from typing import Self
 import numpy as np
 
 from foldfit.errors import printable
-from foldfit.linear.fit import LinearFit
+from foldfit.linear.fit import LinearFit, LossFit
+from foldfit.losses import Huber
 
 Section = tuple[str, list[list[str]], list[str]]  # a heading, a table with its header, notes
 
@@ -19,7 +20,7 @@ def _section(fit: LinearFit, names: list[str], level: float, target: int) -> Sec
         half = fit.critical_value(level) * errors
         columns |= {
             "std error": (errors, ".4g"),
-            "t": (statistic, ".4g"),
+            "z" if isinstance(fit, LossFit) else "t": (statistic, ".4g"),
             "p": (chance, ".3g"),
             f"{level * 100:g}% from": (estimates - half, ".5g"),
             "to": (estimates + half, ".5g"),
@@ -30,35 +31,70 @@ def _section(fit: LinearFit, names: list[str], level: float, target: int) -> Sec
             cells = (format(values[row], style) for values, style in columns.values())
             table.append([printable(name), *("-" if cell == "nan" else cell for cell in cells)])
 
-    heading = f"Ridge regression, alpha {fit.alpha:.4g}" if fit.alpha else "Least squares"
-    notes = []
-    if fit.equations is None:
+    rows = f", {fit.equations.summary.rows:,} rows" if fit.equations else ""
+    return _method(fit) + rows, table, _notes(fit, target)
+
+
+def _method(fit: LinearFit) -> str:
+    penalty = {0.0: "Ridge", 1.0: "Lasso"}.get(fit.l1_ratio, "Elastic-net")
+    method = f"{penalty} regression, alpha {fit.alpha:.4g}" if fit.alpha else "Regression"
+    if fit.alpha and 0 < fit.l1_ratio < 1:
+        method += f", l1_ratio {fit.l1_ratio:g}"
+    if fit.loss.is_quadratic:
+        return method if fit.alpha else "Least squares"
+    return f"{method}, {fit.loss.name} loss"
+
+
+def _notes(fit: LinearFit, target: int) -> list[str]:
+    notes, known = [], not np.isnan(fit.squared_residuals[target])
+    freedom = f"on {fit.degrees_of_freedom:.10g} degrees of freedom" if known else ""
+    if fit.loss.log_link:
+        notes.append("The terms add up to the logarithm of the prediction.")
+    if isinstance(fit.loss, Huber):
+        notes.append(f"Errors beyond {fit.loss.threshold:.6g} count by their size, not its square.")
+    if isinstance(fit, LossFit):
+        if known:
+            notes.append(
+                f"Dispersion {fit.residual_sd[target] ** 2:.6g}. Pearson's chi-squared "
+                f"{fit.squared_residuals[target]:.6g} {freedom}."
+            )
+        elif not fit.alpha:
+            notes.append("This fit has no classical standard errors.")
+    elif fit.equations is None:
         notes.append("A large sparse fit is solved iteratively, which gives no standard errors.")
     else:
-        heading += f", {fit.equations.summary.rows:,} rows"
         notes.append(
-            f"Residual SD {fit.residual_sd[target]:.6g} on {fit.degrees_of_freedom:.10g} degrees "
-            f"of freedom. R² {fit.r_squared[target]:.6g}."
+            f"Residual SD {fit.residual_sd[target]:.6g} {freedom}. R² {fit.r_squared[target]:.6g}."
         )
     if fit.alpha:
         notes.append(
             "The penalty biases the estimates, so classical standard errors, t and p values are "
-            "not valid and are left out. Fit with alpha=0 to get them."
+            "not valid and are left out."
+            + " Fit with alpha=0 to get them."
+            * (fit.loss.is_quadratic or fit.loss.log_link)
         )
-    elif fit.equations and np.isnan(errors).any():
+    elif known and fit.equations and np.isnan(fit.standard_errors[:, target]).any():
         notes.append(
             "A dash marks what the data cannot determine: too few rows, or redundant terms."
         )
-    several = len(fit.formula.level) > 1
-    return heading + f", target {target + 1}" * several, table, notes
+    return notes
 
 
 class RegressionSummary(str):
     _sections: list[Section]
 
     @classmethod
-    def of(cls, fit: LinearFit, names: list[str], level: float) -> Self:
-        sections = [_section(fit, names, level, t) for t in range(len(fit.formula.level))]
+    def of(cls, fits: list[LinearFit], names: list[str], level: float) -> Self:
+        sections = [
+            _section(fit, names, level, target)
+            for fit in fits
+            for target in range(len(fit.formula.level))
+        ]
+        if len(sections) > 1:
+            sections = [
+                (f"{heading}, target {number}", table, notes)
+                for number, (heading, table, notes) in enumerate(sections, 1)
+            ]
         blocks = []
         for heading, table, notes in sections:
             first, *widths = (max(map(len, column)) for column in zip(*table, strict=True))

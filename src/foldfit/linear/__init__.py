@@ -8,6 +8,7 @@ direct     those steps, in order
 sparse, descent   the other solvers, which share `conjugate`
 formula, fit      what prediction needs, and what is known of its uncertainty
 paths, leave_out  folds, penalties, degrees and leave-one-out from shared summaries
+relearned         those paths on a basis that each split learns for itself
 
 And other losses and penalties, from the same summaries.
 
@@ -15,4 +16,5 @@ lasso       an absolute penalty, and its path; `active_set` is its inner loop
 reweighted  any loss, by passes over the rows: `objective` poses it, `newton` solves a smooth one,
             `quantile` and `interior` a pinball, and `separation` finds those with no optimum
 loss_path   folds and penalties for any loss
+tuning      the best penalty along those two paths
 """

@@ -6,7 +6,7 @@ Coordinate descent gets there in a few sweeps if the terms are nearly unrelated.
 active-set method finishes exactly, with a Cholesky factor that gains or loses a term at a time.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -145,7 +145,8 @@ def _finish(state: _State, size: int, slack: float) -> int:
     """The factor's size at the optimum, or -1 if rounding sends the steps in a circle."""
     settled = False
     for _ in range(100 + 50 * len(state.b)):
-        entering, worst = np.intp(-1), slack if settled else np.inf
+        entering: Any = np.intp(-1)
+        worst = slack if settled else np.inf
         for term in range(len(state.b)):
             if not state.signs[term]:
                 if state.b[term]:
@@ -172,7 +173,8 @@ def _finish(state: _State, size: int, slack: float) -> int:
 
 @kernel
 def _follow(state: _State, cross: Floats, ridges: Floats, limits: Floats, out: Floats) -> bool:
-    size, solved = np.intp(0), True  # a literal would compile every helper twice
+    size: Any = np.intp(0)  # a literal would compile every helper twice
+    solved = True
     for number in range(len(out)):
         scale = 0.0
         for term in range(len(cross)):

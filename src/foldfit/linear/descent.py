@@ -227,5 +227,10 @@ def fit_descent(
     formula = Formula.through_mean(bowl.equations, coefficients * bowl.inverse_scale[:, None])
     squares = np.maximum(bowl.least + excess - bowl.weight * (bowl.ridge @ coefficients**2), 0.0)
     return replace(
-        exact, formula=formula, squared_residuals=squares, low_parts=None, loss_history=history
+        exact,
+        formula=formula,
+        squared_residuals=squares,
+        low_parts=None,
+        loss_history=history,
+        steps=max(len(history), 1),
     )

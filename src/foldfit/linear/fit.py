@@ -32,6 +32,9 @@ class LinearFit:
     decomposition: Spectrum | None = None  # if solving made one
     low_parts: Floats | None = None  # of the level and the coefficients, after refinement
     loss_history: list[float] = field(default_factory=list)
+    steps: int = 1
+    loss: Loss = SQUARED  # with its threshold, if it has one, as finally scaled
+    l1_ratio: float = 0.0
 
     @cached_property
     def equations(self) -> Equations | None:
@@ -149,25 +152,35 @@ class LinearFit:
 class LossFit(LinearFit):
     """A fit of another loss, or with an absolute penalty. `formula` gives the linear predictor.
 
-    Only a deviance has `equations`, and only without a penalty: those of Fisher's scoring at the
-    optimum, whose squared residuals add up to Pearson's statistic. Its tests are normal ones.
+    Only a deviance with no penalty has `squared_residuals`, which are Pearson's, and so standard
+    errors. Its `equations` are those of Fisher's scoring at the optimum, and its tests normal ones.
     """
-
-    loss: Loss = SQUARED  # with its threshold, if it has one, as finally scaled
-    l1_ratio: float = 0.0
-    steps: int = 1
 
     @cached_property
     def residual_sd(self) -> Floats:
         """The root of the dispersion, which is 1 for Poisson's counts."""
         if isinstance(self.loss, Deviance) and self.loss.power == 1:
-            return np.ones(1)
+            return np.where(np.isnan(self.squared_residuals), np.nan, 1.0)
         freedom = self.degrees_of_freedom
         return np.sqrt(self.squared_residuals / (freedom if freedom > 0 else np.nan))
 
     @property
     def _test_freedom(self) -> float:
         return np.inf
+
+    def half_widths(self, x: Matrix, level: float, *, new_row: bool) -> Floats:
+        """On the scale of the linear predictor."""
+        if new_row:
+            raise InputError(
+                "A prediction interval needs loss='squared' and l1_ratio=0. Fit a quantile for "
+                "each bound instead, as with loss='quantile:0.05' and loss='quantile:0.95'."
+            )
+        if np.isnan(self.squared_residuals).any():
+            raise InputError(
+                "A confidence interval needs least squares, ridge, or a poisson, gamma or tweedie "
+                "loss with alpha=0. For this fit, refit on bootstrap samples of the rows."
+            )
+        return super().half_widths(x, level, new_row=False)
 
 
 def leverage_coordinates(equations: Equations, x: Matrix, directions: Floats) -> Floats:

@@ -8,19 +8,22 @@ other, and one product with the residuals then shows whether any other should ha
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from foldfit.bases import PlainTerms, Terms
 from foldfit.bases.basis import MOST_TERMS
-from foldfit.blocks.rows import Floats, Indices, Matrix, Rows, check_finite, dense
+from foldfit.blocks.paths import Path
+from foldfit.blocks.rows import Floats, Folds, Indices, Matrix, Rows, check_finite, dense
 from foldfit.blocks.threads import spans
 from foldfit.errors import InputError, warn
 from foldfit.linear import sparse
 from foldfit.linear.active_set import SLACK, follow
+from foldfit.linear.fit import LossFit
 from foldfit.linear.formula import Formula
-from foldfit.linear.paths import LinearPath, refit_each_row
+from foldfit.linear.paths import LinearPath
 from foldfit.linear.spectrum import Equations
 from foldfit.linear.summary import Summary, summarise
 
@@ -39,6 +42,7 @@ class Lasso:
     lengths: Floats  # the root of G's diagonal, and infinite for a term that does not vary
     penalty: Floats
     formula: Callable[[Floats], Formula]  # for terms x (settings x targets) coefficients
+    equations: Equations | None = None
 
     @staticmethod
     def of(equations: Equations) -> "Lasso":
@@ -51,17 +55,16 @@ class Lasso:
             matrix, shift = equations.products[:, :count], None
             cross = equations.products[:, count:]
         lengths = np.where(equations.varying, equations.scale * np.sqrt(summary.weight), np.inf)
-
-        def formula(coefficients: Floats) -> Formula:
-            return Formula.through_mean(equations, coefficients)
-
-        return Lasso(matrix, shift, cross, lengths, equations.penalty, formula)
+        formula = partial(Formula.through_mean, equations)
+        return Lasso(matrix, shift, cross, lengths, equations.penalty, formula, equations)
 
     @staticmethod
-    def of_rows(rows: Rows, terms: Terms, *, intercept: bool) -> "Lasso":
+    def of_rows(
+        rows: Rows, terms: Terms, *, intercept: bool, summary: Summary | None = None
+    ) -> "Lasso":
         """Many sparse columns stay sparse, and are centred only implicitly."""
         if not stays_sparse(rows.x, terms):
-            summary = summarise(rows, terms, factored=len(rows) <= terms.count)
+            summary = summary or summarise(rows, terms, factored=len(rows) <= terms.count)
             return Lasso.of(Equations(summary, terms, intercept=intercept))
         from scipy.sparse import csc_array, diags_array
 
@@ -165,6 +168,11 @@ class Lasso:
             out[:, order, target] = found.T
         return self.formula(out.reshape(count, len(alphas) * targets))
 
+    def fit(self, alpha: float, l1_ratio: float) -> LossFit:
+        formula = self.solve(np.array([alpha]), l1_ratio)
+        unknown = np.full(len(formula.level), np.nan)
+        return LossFit(formula, alpha, unknown, self.equations, l1_ratio=l1_ratio)
+
 
 def stays_sparse(x: Matrix, terms: Terms) -> bool:
     return isinstance(terms, PlainTerms) and sparse.is_large(x)
@@ -205,13 +213,13 @@ class LassoPath(LinearPath):
         lasso = Lasso.of_rows(own, self.nested[-1], intercept=self.intercept)
         return [lasso.solve(self.alphas, self.l1_ratio)]
 
-    def _shares_summaries(self, rows: Rows) -> bool:
-        return super()._shares_summaries(rows) and not stays_sparse(rows.x, self.nested[-1])
+    def shares_summaries(self, rows: Rows, folds: Folds) -> bool:
+        return super().shares_summaries(rows, folds) and not stays_sparse(rows.x, self.nested[-1])
 
-    def _predict(self, formulas: list[Formula], x: Matrix) -> Floats:
+    def predict_with(self, formulas: list[Formula], x: Matrix) -> Floats:
         if not stays_sparse(x, self.nested[-1]):
-            return super()._predict(formulas, x)
+            return super().predict_with(formulas, x)
         return formulas[0].predict(x).reshape(x.shape[0], len(self.alphas), -1).swapaxes(0, 1)
 
     def leave_one_out(self, rows: Rows) -> Floats:
-        return refit_each_row(self, rows)
+        return Path.leave_one_out(self, rows)

@@ -19,8 +19,7 @@ from foldfit.linear.formula import Formula
 from foldfit.linear.lasso import Lasso
 from foldfit.linear.leave_out import formula_for
 from foldfit.linear.newton import Reweighting
-from foldfit.linear.objective import Expanded, NoOptimum, Objective, in_memory, thinned
-from foldfit.linear.paths import refit_each_row
+from foldfit.linear.objective import Expanded, NoOptimum, Objective, each_target, in_memory, thinned
 from foldfit.linear.reweighted import minimise, pose
 from foldfit.linear.spectrum import Equations
 from foldfit.linear.summary import Summary, summarise
@@ -145,8 +144,7 @@ class LossPath(Path):
 
     def predict(self, train: Rows, x: Matrix) -> Floats:
         out = np.empty((len(self.nested), len(self.alphas), x.shape[0], train.y.shape[1]))
-        for target in range(train.y.shape[1]):
-            rows = Rows(train.x, np.ascontiguousarray(train.y[:, target, None]), train.weights)
+        for target, rows in enumerate(each_target(train)):
             formulas = (
                 self._rough(rows)
                 if self.rough
@@ -155,6 +153,3 @@ class LossPath(Path):
             for part, formula in zip(out, formulas, strict=True):
                 part[:, :, target] = self.loss.inverse_link(formula.predict(x)).T
         return out.reshape(-1, *out.shape[2:])
-
-    def leave_one_out(self, rows: Rows) -> Floats:
-        return refit_each_row(self, rows)

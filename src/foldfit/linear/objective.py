@@ -28,6 +28,10 @@ def in_memory(rows: Rows) -> Reduce:
     return lambda reduction: reduction(rows, None)
 
 
+def each_target(rows: Rows) -> list[Rows]:
+    return [Rows(rows.x, np.ascontiguousarray(y)[:, None], rows.weights) for y in rows.y.T]
+
+
 def thinned(rows: Rows, count: int) -> Rows:
     """About `count` of the rows, drawn at random, with weights that stand for all of them."""
     if len(rows) <= 1.5 * count:

@@ -18,10 +18,7 @@ from foldfit.linear.direct import decompose, decompose_summary, summed_squares
 from foldfit.linear.formula import Formula
 from foldfit.linear.summary import Summary, all_but_each, block_rows, summarise
 
-
-def refit_each_row(path: Path, rows: Rows) -> Floats:
-    """Leave-one-out for a path that has no shortcut to it."""
-    return np.concatenate(path.predict_splits(rows, Folds(np.arange(len(rows)), len(rows))), axis=1)
+_MOST_CELLS = 2**25  # in the summaries of very many folds
 
 
 class LinearPath(Path):
@@ -49,14 +46,15 @@ class LinearPath(Path):
         summary = self._summary(rows, index)
         return self.formulas(summary, lambda: self._summary(rows, index, factored=True))
 
-    def _shares_summaries(self, rows: Rows) -> bool:
-        """Merging costs terms^2 for each fold, which only pays when the folds have many rows."""
-        return len(rows) > 2 * self.nested[-1].count
+    def shares_summaries(self, rows: Rows, folds: Folds) -> bool:
+        """Merging costs terms^2 for each fold, in time and in memory."""
+        count = self.nested[-1].count
+        return len(rows) > 2 * count and (len(folds) <= 20 or len(folds) * count**2 <= _MOST_CELLS)
 
     def _fit_splits(self, rows: Rows, splits: Splits) -> tuple[list[list[Formula]], list[Summary]]:
         """Each split's formulas, and its test rows' summary if that came for free."""
         largest = self.nested[-1]
-        if not isinstance(splits, Folds) or not self._shares_summaries(rows):
+        if not isinstance(splits, Folds) or not self.shares_summaries(rows, splits):
             return parallel_map(lambda n: self._fit(rows, splits[n].train), range(len(splits))), []
 
         def by_fold(factored: bool) -> list[Summary]:
@@ -80,7 +78,7 @@ class LinearPath(Path):
         # The first fold goes alone, so that factors, if needed, are usually made only once.
         return [fit(0), *parallel_map(fit, range(1, len(splits)))], tests
 
-    def _predict(self, formulas: list[Formula], x: Matrix) -> Floats:
+    def predict_with(self, formulas: list[Formula], x: Matrix) -> Floats:
         targets = len(formulas[0].level) // len(self.alphas)
         out = np.empty((len(formulas), len(self.alphas), x.shape[0], targets))
 
@@ -94,11 +92,11 @@ class LinearPath(Path):
         return out.reshape(len(formulas) * len(self.alphas), x.shape[0], targets)
 
     def predict(self, train: Rows, x: Matrix) -> Floats:
-        return self._predict(self._fit(train, None), x)
+        return self.predict_with(self._fit(train, None), x)
 
     def predict_splits(self, rows: Rows, splits: Splits) -> list[Floats]:
         pairs = zip(self._fit_splits(rows, splits)[0], tested_rows(splits), strict=True)
-        return parallel_map(lambda pair: self._predict(pair[0], rows.x[pair[1]]), pairs)
+        return parallel_map(lambda pair: self.predict_with(pair[0], rows.x[pair[1]]), pairs)
 
     def errors_from(self, formulas: list[Formula], test: Summary) -> tuple[Floats, bool]:
         """A fold's squared errors by setting and target, and whether they kept their digits."""
@@ -122,17 +120,24 @@ class LinearPath(Path):
             return self.errors_of_summaries(pairs, factored=True)
         return np.asarray(np.sum(squares, axis=0) / sum(test.weight for _, test in pairs(factored)))
 
+    def test_errors(
+        self, formulas: list[Formula], summary: Summary | None, rows: Rows, test: Indices
+    ) -> Floats:
+        """From the test rows' summary, if there is one and it keeps enough digits."""
+        if summary:
+            errors, exact = self.errors_from(formulas, summary)
+            if exact:
+                return errors
+        own = rows.take(test)
+        return squared_error(self.predict_with(formulas, own.x), own.y, own.all_weights)
+
     def squared_errors(self, rows: Rows, splits: Splits) -> Floats:
         fitted, summaries = self._fit_splits(rows, splits)
         tests = tested_rows(splits)
 
         def score(number: int) -> Floats:
-            if summaries:
-                errors, exact = self.errors_from(fitted[number], summaries[number])
-                if exact:
-                    return errors
-            test = rows.take(tests[number])
-            return squared_error(self._predict(fitted[number], test.x), test.y, test.all_weights)
+            summary = summaries[number] if summaries else None
+            return self.test_errors(fitted[number], summary, rows, tests[number])
 
         return np.array(parallel_map(score, range(len(splits))))
 

@@ -6,10 +6,10 @@ from functools import partial
 import numpy as np
 
 from foldfit.bases import Terms
-from foldfit.blocks.rows import Rows
+from foldfit.blocks.rows import Rows, check_finite
 from foldfit.blocks.threads import one_blas_thread
-from foldfit.errors import warn
-from foldfit.linear.direct import decompose_summary, solve, summed_squares
+from foldfit.errors import InputError, warn
+from foldfit.linear.direct import decompose, decompose_summary, solve, summed_squares
 from foldfit.linear.fit import LinearFit, LossFit
 from foldfit.linear.lasso import Lasso
 from foldfit.linear.newton import Descended, Reweighting, descend, solve_step
@@ -18,6 +18,7 @@ from foldfit.linear.objective import (
     Objective,
     Reduce,
     Summing,
+    each_target,
     in_memory,
     thinned,
 )
@@ -27,7 +28,7 @@ from foldfit.linear.spectrum import Equations
 from foldfit.linear.summary import Summary, summarise
 from foldfit.losses import Deviance, Huber, Loss, Pinball
 
-__all__ = ["LossFit", "NoOptimum", "fit_loss", "in_memory"]
+__all__ = ["LossFit", "NoOptimum", "fit_each_target", "fit_loss", "in_memory"]
 
 _PILOT_ROWS_PER_TERM = 1000  # which leave Newton's method about three passes to go
 
@@ -136,11 +137,6 @@ def minimise(
     return fit, found
 
 
-def fit_lasso(lasso: Lasso, alpha: float, l1_ratio: float) -> LossFit:
-    formula = lasso.solve(np.array([alpha]), l1_ratio)
-    return LossFit(formula, alpha, np.full(len(formula.level), np.nan), l1_ratio=l1_ratio)
-
-
 @one_blas_thread()
 def fit_loss(
     reduce: Reduce,
@@ -160,9 +156,7 @@ def fit_loss(
     if loss.is_quadratic:
         summary = reduce(Summing(terms, len(sample) <= terms.count))
         if alpha and l1_ratio:
-            return fit_lasso(
-                Lasso.of(Equations(summary, terms, intercept=intercept)), alpha, l1_ratio
-            )
+            return Lasso.of(Equations(summary, terms, intercept=intercept)).fit(alpha, l1_ratio)
         factor, alphas = partial(reduce, Summing(terms, True)), np.array([alpha])
         return solve(*decompose_summary(summary, factor, terms, alphas, intercept=intercept), alpha)
     posed = pose(reduce, sample, terms, loss, l1_ratio, intercept=intercept, penalised=alpha > 0)
@@ -170,3 +164,26 @@ def fit_loss(
     if isinstance(loss, Deviance) and found and found.converged and not alpha:
         return _with_errors(reduce, posed, fit, found)
     return fit
+
+
+def fit_each_target(
+    rows: Rows, terms: Terms, loss: Loss, alpha: float, *, l1_ratio: float, intercept: bool
+) -> list[LinearFit]:
+    """In memory, with the equations that tell each fit's rank and redundant terms."""
+    try:
+        fits = [
+            fit_loss(
+                in_memory(one), one, terms, loss, alpha, l1_ratio=l1_ratio, intercept=intercept
+            )
+            for one in each_target(rows)
+        ]
+    except InputError:
+        check_finite(rows.x, "X")  # which names the row among all, and not within a block
+        raise
+    if all(fit.equations for fit in fits):
+        return fits
+    equations, spectrum = decompose(rows, terms, np.array([alpha]), intercept=intercept)
+    return [
+        fit if fit.equations else replace(fit, posed=equations, decomposition=spectrum)
+        for fit in fits
+    ]

@@ -1,16 +1,21 @@
 """What k-NN learns from the rows: the columns' scales, and k."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from foldfit.blocks.copies import copy_groups, sample_labelled
+from foldfit.blocks.kernels import frozen, kernel
 from foldfit.blocks.paths import Path, squared_error
 from foldfit.blocks.rows import Floats, Matrix, Rows
 from foldfit.blocks.spread import column_spread
 from foldfit.errors import InputError, check_choice
 from foldfit.local.bandwidth import learn_scales
 from foldfit.local.knn import Neighbourhood, Voting
+from foldfit.local.neighbours import TIE, Neighbours
+
+_SPARE = 6  # neighbours
+_LEAST_LEFT = 1e-3  # of a variance or the weight, below which subtracting a row cancels digits
 
 
 def learn_frame(rows: Rows, voting: Voting) -> tuple[Floats, Floats]:
@@ -30,6 +35,58 @@ def learn_frame(rows: Rows, voting: Voting) -> tuple[Floats, Floats]:
     return np.zeros(columns), scales.astype(np.float64)
 
 
+@kernel
+def _remeasure(
+    lists: Neighbours, points: Floats, queries: Floats, scales: Floats, manhattan: bool
+) -> None:
+    """Measure each list by its own query's scales, and put it back in order."""
+    for number, query in enumerate(lists.queries):
+        start = lists.bounds[number, 0]
+        for at in range(start, lists.bounds[number, 1]):
+            point, distance = lists.points[at], 0.0
+            for column in range(points.shape[1]):
+                gap = (points[point, column] - queries[query, column]) * scales[query, column]
+                distance += abs(gap) if manhattan else gap * gap
+            distance, place = distance if manhattan else np.sqrt(distance), at
+            while place > start and lists.distances[place - 1] > distance:
+                lists.points[place] = lists.points[place - 1]
+                lists.distances[place] = lists.distances[place - 1]
+                place -= 1
+            lists.points[place], lists.distances[place] = point, distance
+
+
+class _Restandardised(Neighbourhood):
+    """Leaves out every row, with the columns standardised by the other rows alone.
+
+    Without a row of weight share s and standard score z, a column's variance is multiplied by
+    (1 - s z^2 / (1 - s)) / (1 - s). That moves distances so little that a few spare neighbours
+    under the common scales hold the true ones. Rows for which that is not proven are `doubtful`.
+    """
+
+    def __init__(self, rows: Rows, voting: Voting) -> None:
+        super().__init__(rows, voting, learn_frame(rows, voting), always_merge=True)
+        share = (rows.all_weights / rows.all_weights.sum())[:, None]
+        rest = np.maximum(1 - share, _LEAST_LEFT)
+        left = 1 - share * np.square((rows.x - self.origin) * self.scales) / rest
+        self.doubtful = np.minimum(left, rest).min(axis=1) <= _LEAST_LEFT
+        stretches = np.sqrt(rest / np.maximum(left, _LEAST_LEFT))
+        self._least_stretch = stretches.min(axis=1)
+        self._own_scales = np.ascontiguousarray(stretches * self.scales)
+
+    def _search(self, queries: Floats, k: int, consume: Callable[[Neighbours], None]) -> None:
+        points, manhattan = frozen(self._points.x), self.voting.metric == "manhattan"
+
+        def remeasured(lists: Neighbours) -> None:
+            starts, ends = lists.bounds.T
+            unlisted = lists.distances[ends - 1] * self._least_stretch[lists.queries]
+            _remeasure(lists, points, frozen(queries), self._own_scales, manhattan)
+            reach = lists.distances[np.minimum(starts + k, ends) - 1] * (1 + 2 * TIE)
+            self.doubtful[lists.queries] |= (reach >= unlisted) & (ends - starts < len(points))
+            consume(lists)
+
+        super()._search(queries, k + _SPARE + k // 8, remeasured)
+
+
 class KNNPath(Path):
     """Settings run over the rising `ks`."""
 
@@ -42,9 +99,16 @@ class KNNPath(Path):
         )
 
     def leave_one_out(self, rows: Rows) -> Floats:
-        frame = learn_frame(rows, self.voting)
-        neighbourhood = Neighbourhood(rows, self.voting, frame, always_merge=True)
-        return neighbourhood.leave_out(np.arange(len(rows)), None, self.ks)
+        voting, everyone = self.voting, np.arange(len(rows))
+        if not isinstance(voting.scale, str):
+            fixed = Neighbourhood(rows, voting, learn_frame(rows, voting), always_merge=True)
+            return fixed.leave_out(everyone, None, self.ks)
+        if voting.scale != "standard" or voting.degree or voting.metric == "cosine":
+            return super().leave_one_out(rows)
+        restandardised = _Restandardised(rows, voting)
+        predictions = restandardised.leave_out(everyone, None, self.ks)
+        self.refit_without_each(rows, np.flatnonzero(restandardised.doubtful), predictions)
+        return predictions
 
 
 def k_range(rows: int, most: int = 200) -> list[int]:
