@@ -29,7 +29,7 @@ from foldfit.linear.summary import Summary, summarise
 
 _FEW_TERMS = 200  # for which screening would cost more than it saves
 _STRETCH = 5  # penalties that share a screening
-_LONGEST_FALL = 0.6  # of the penalty within a stretch, beyond which screening keeps too much
+_NEAR = 0.8  # of its limit, beyond which a term may well enter within a stretch
 
 
 @dataclass(frozen=True)
@@ -130,27 +130,25 @@ class Lasso:
         return out
 
     def _screened(self, target: int, alphas: Floats, l1_ratio: float) -> Floats:
-        """Terms are chosen by the strong rule (Tibshirani and others, 2012), and then checked."""
+        """A few penalties at a time, among the terms that are nearest to entering."""
         cross, varying = self.cross[:, target], np.isfinite(self.lengths)
-        unit = l1_ratio * self.penalty / 2
-        out, current, pulls = np.zeros((len(alphas), len(cross))), np.zeros(len(cross)), cross[None]
+        slack = SLACK * np.abs(cross / self.lengths).max() * np.where(varying, self.lengths, 0.0)
+        per_pull = 2 * varying / (l1_ratio * self.penalty)
+        out, current = np.zeros((len(alphas), len(cross))), np.zeros(len(cross))
+        holding = np.abs(cross[None]) * per_pull  # the penalty that would hold each term at zero
         for span in spans(len(alphas), _STRETCH):
             chosen, own = current != 0, alphas[span]
-            needs = np.abs(pulls[-1]) / unit * varying  # the penalty that would hold each at zero
-            wanted = needs > own[-1] * _LONGEST_FALL**0.5
+            strain = holding[-1] / own[-1]
             while True:
-                fresh = np.flatnonzero(wanted & ~chosen)
-                chosen[fresh[np.argsort(-needs[fresh])[: max(chosen.sum(), _FEW_TERMS)]]] = True
-                out[span] = self._among(np.flatnonzero(chosen), target, own, l1_ratio, current)
-                pulls = cross - self._times(out[span])
-                slack = SLACK * np.abs(cross / self.lengths).max() * self.lengths[varying]
-                needs = np.zeros(len(cross))
-                needs[varying] = (np.abs(pulls[:, varying]) - slack).T.dot(np.diag(1 / own)).max(1)
-                needs /= unit
-                if not (needs[~chosen] > 1).any():
+                fresh = np.flatnonzero((strain > _NEAR) & ~chosen)
+                chosen[fresh[np.argsort(-strain[fresh])[: max(chosen.sum(), _FEW_TERMS)]]] = True
+                found = self._among(np.flatnonzero(chosen), target, own, l1_ratio, current)
+                holding = (np.abs(cross - self._times(found)) - slack) * per_pull
+                strain = (holding / own[:, None]).max(axis=0)
+                if not (strain[~chosen] > 1).any():
                     break
-                wanted, current = needs > 0.9, out[span.start].copy()
-            current = out[span.stop - 1].copy()
+                current = found[0]
+            out[span], current = found, found[-1]
         return out
 
     def solve(self, alphas: Floats, l1_ratio: float) -> Formula:

@@ -131,7 +131,7 @@ def _tolerance(loss: Loss, summary: Summary, error: float) -> float:
     rounding = error * np.sqrt(summary.squares[-1] / summary.weight) + EPSILON * abs(
         summary.mean[-1]
     )
-    width = getattr(loss, "threshold", 0.0)
+    width = loss.threshold if isinstance(loss, Huber) else 0.0
     wanted = _LOG_TOLERANCE if loss.log_link else _TOLERANCE * width
     return float(wanted * min(1.0, 2e3 / np.sqrt(summary.rows)) + 8 * rounding)
 
@@ -144,8 +144,12 @@ def descend(
     factored: bool,
     caution: float = 1.0,
     most_steps: int = MOST_STEPS,
+    enough: float = 0.0,
 ) -> Descended:
-    """From `plane`, with a pass for each step. Huber's loss must have a threshold already."""
+    """From `plane`, with a pass for each step. Huber's loss must have a threshold already.
+
+    It stops at every digit that matters, or at a step whose root mean square is `enough`.
+    """
     base, value, earlier = plane, np.inf, None
     drift, pace = 0.0, 1.0
     for steps in range(1, most_steps + 1):
@@ -174,7 +178,7 @@ def descend(
             drift, pace = change, max(pace / 2, 0.05) if swings else min(1.2 * pace, 1.0)
             loss = replace(loss, threshold=loss.threshold + pace * change)
             objective, size = replace(objective, loss=loss), max(size, abs(change))
-        if size <= _tolerance(loss, summary, spectrum.error if spectrum else 1e-12):
+        if size <= max(enough, _tolerance(loss, summary, spectrum.error if spectrum else 1e-12)):
             return Descended(plane, loss, steps, True, summary)
         caution = max(caution / 8, _LEAST_CAUTION)
     return Descended(base, objective.loss, most_steps, False, summary)

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import reduce
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -60,7 +60,7 @@ class Sweep:
                 return reduce(lambda a, b: a.merge(b), map(of_piece, share))
 
         whole = slice(0, len(rows)) if index is None else index
-        pieces = blocks(whole, 2 * block_rows(self.terms.count))
+        pieces = blocks(whole, 4 * block_rows(self.terms.count))
         count = min(len(pieces), thread_count())
         shares = parallel_map(of_share, [pieces[first::count] for first in range(count)])
         with np.errstate(over="ignore", invalid="ignore"):
@@ -76,13 +76,6 @@ class Summing:
 
     def __call__(self, rows: Rows, index: Indices | None) -> Summary:
         return summarise(rows, self.terms, index, factored=self.factored)
-
-
-class Total(NamedTuple):
-    value: float
-
-    def merge(self, other: "Total") -> "Total":
-        return Total(self.value + other.value)
 
 
 @dataclass(frozen=True)
@@ -133,9 +126,11 @@ class Objective:
     def penalty(self, plane: Floats) -> float:
         return float(self.ridge @ plane[1:] ** 2 + self.lasso @ np.abs(plane[1:]))
 
+    def shifted(self, terms: Floats) -> Floats:
+        return terms - self.origin if self.origin.any() else np.asarray(terms, np.float64)
+
     def linear(self, terms: Floats, plane: Floats) -> Floats:
-        moved = terms - self.origin if self.origin.any() else terms
-        return np.asarray(moved @ plane[1:] + plane[0])
+        return np.asarray(self.shifted(terms) @ plane[1:] + plane[0])
 
     def formula(self, plane: Floats) -> Formula:
         return Formula(self.terms, self.origin, plane[:1], plane[1:, None])

@@ -65,18 +65,18 @@ def _accumulate(
                     tile[i, j] = x[row, j] - shift
         for i in range(rows):
             row = np.uint64(index[first + i] if len(index) else first + i)
+            factor = np.sqrt(weights[row]) if len(weights) else 1.0
             if by_rows:
                 for j in range(terms):
-                    tile[i, j] = x[row, j] - origin[j]
-            tile[i, terms] = 1.0
-            for j in range(targets):
-                tile[i, np.uint64(lead + j)] = y[row, j] - origin[np.uint64(terms + j)]
-            if len(weights):
-                factor = np.sqrt(weights[row])
-                for j in range(used):
+                    tile[i, j] = (x[row, j] - origin[j]) * factor
+            elif len(weights):
+                for j in range(terms):
                     tile[i, j] *= factor
+            tile[i, terms] = factor
             for j in range(targets):
-                squares[j] += tile[i, np.uint64(lead + j)] ** 2
+                target = (y[row, j] - origin[np.uint64(terms + j)]) * factor
+                tile[i, np.uint64(lead + j)] = target
+                squares[j] += target**2
 
         # The next tile lies in runs of adjacent elements: its rows, or its columns.
         ahead = first + rows

@@ -10,22 +10,33 @@ averaged in many random groups, which the same splitting refines as far as is ne
 """
 
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from foldfit.blocks.copies import Hashes, hash_rows
 from foldfit.blocks.rows import Floats, Rows
 from foldfit.linear.interior import best_plane
-from foldfit.linear.newton import descend
-from foldfit.linear.objective import Objective, Reduce, Sweep, Total, thinned
+from foldfit.linear.newton import Descended, descend
+from foldfit.linear.objective import Objective, Reduce, Sweep, in_memory, thinned
 from foldfit.losses import Pinball
 
 MOST_CELLS = 2**22  # of the rows that are kept
 _TOLERANCE = 1e-9
 _MOST_ROUNDS = 30
-_STANDARD_ERRORS = 3.5  # of the first plane, within which rows are kept
+_ROWS_PER_TERM = 20  # on the rarer side of the first plane, about
+_STANDARD_ERRORS = 4  # of the first plane, within which rows are kept
+_MOST_WIDENING = 4.0
 _SINGLE = np.uint64(2**63)  # marks the key of a row that is kept as it is
+
+
+def _adding(keys: Hashes, weights: Floats) -> tuple[Hashes, Any]:
+    """The distinct keys, and a matrix that adds up the weighted rows under each."""
+    from scipy.sparse import csc_array
+
+    ordered = np.sort(keys)
+    distinct = ordered[np.append(True, ordered[1:] != ordered[:-1])]
+    return distinct, csc_array((weights, distinct.searchsorted(keys), np.arange(len(keys) + 1)))
 
 
 class _Groups(NamedTuple):
@@ -37,10 +48,7 @@ class _Groups(NamedTuple):
     overflowed: bool = False  # then the rows near the plane were too many, and are gone
 
     def combined(self) -> "_Groups":
-        from scipy.sparse import csc_array
-
-        keys, labels = np.unique(self.keys, return_inverse=True)
-        adding = csc_array((np.ones(len(labels)), labels, np.arange(len(labels) + 1)))
+        keys, adding = _adding(self.keys, np.ones(len(self.keys)))
         return self._replace(keys=keys, sums=adding @ self.sums)
 
     def merge(self, other: "_Groups") -> "_Groups":
@@ -51,6 +59,10 @@ class _Groups(NamedTuple):
         if both.overflowed or len(both.keys) > _capacity(sums.shape[1]):
             return _Groups(keys[:0], sums[:0], both.rows, True)
         return both
+
+
+def _errors(rows: Rows, plane: Floats) -> Floats:
+    return np.asarray(rows.y[:, 0] - rows.x @ plane[1:] - plane[0])
 
 
 def _capacity(width: int) -> int:
@@ -65,6 +77,7 @@ class _Band:
     plane: Floats
     centre: Floats
     root: Floats  # of the inverse of the sample's covariance
+    widening: Floats  # the slopes of the residuals' log size, along `root`
     tie: float  # the residual of a row that is on the plane
 
     @staticmethod
@@ -76,17 +89,20 @@ class _Band:
         spread = np.sqrt(covariance.diagonal()) + 1e-12 * np.abs(centre + objective.origin) + 1e-50
         values, vectors = np.linalg.eigh(covariance / np.outer(spread, spread))
         root = vectors / np.sqrt(np.maximum(values, 1e-12)) / spread[:, None]
-        sizes = np.abs(sample.y[:, 0] - sample.x @ plane[1:] - plane[0])
+        sizes = np.abs(_errors(sample, plane))
         tie = 1e-8 * sizes.mean() + 1e-13 * np.abs(sample.y).mean()
-        return _Band(objective, plane, centre, root, float(tie))
+        logs = np.log(np.maximum(sizes, 0.01 * np.median(sizes) + tie + 1e-300))
+        logs = (logs - np.average(logs, weights=(sizes > tie) + 1e-9)) * (sizes > tie)
+        widening = (logs @ centred / len(sample)) @ root
+        return _Band(objective, plane, centre, root, widening, float(tie))
 
     def distances(self, rows: Rows) -> Floats:
         """Residuals' sizes over the plane's standard errors, up to a factor. A tie's is 0."""
         along = (rows.x - self.centre) @ self.root
-        sizes = np.abs(rows.y[:, 0] - rows.x @ self.plane[1:] - self.plane[0])
-        return np.asarray(
-            sizes * (sizes > self.tie) / np.sqrt(1 + np.einsum("ij,ij->i", along, along))
-        )
+        sizes = np.abs(_errors(rows, self.plane))
+        spreads = np.exp(np.clip(along @ self.widening, -_MOST_WIDENING, _MOST_WIDENING))
+        leverages = 1 + np.einsum("ij,ij->i", along, along)
+        return np.asarray(sizes * (sizes > self.tie) / (spreads * np.sqrt(leverages)))
 
     def width(self, sample: Rows, share: float) -> float:
         apart = self.distances(sample)
@@ -98,14 +114,15 @@ def _priced(objective: Objective, block: Rows) -> Rows:
     """Terms less the origin, with prices for weights."""
     assert isinstance(objective.loss, Pinball)
     prices = block.all_weights * objective.loss.prices(block.y[:, 0])
-    return Rows(block.x - objective.origin, block.y, prices)
+    return Rows(objective.shifted(block.x), block.y, prices)
 
 
 @dataclass(frozen=True)
 class _Grouping(Sweep):
     band: _Band
     width: float
-    planes: Floats  # all so far
+    planes: Floats  # all so far, starting with the band's
+    crossed: list[int]  # those so close to the first that the rows in between can be kept
     tie_groups: int
 
     def of_block(self, block: Rows) -> _Groups:
@@ -113,64 +130,91 @@ class _Grouping(Sweep):
         above = rows.y - rows.x @ self.planes[:, 1:].T - self.planes[:, 0] > self.band.tie
         sides = (above @ 2.0 ** np.arange(len(self.planes))).astype(np.uint64)
         distances = self.band.distances(rows)
-        sums = np.column_stack([np.ones(len(rows)), rows.x, rows.y])
-        near = np.flatnonzero(distances <= self.width)
-        hashes = hash_rows(sums[near])  # so that equal rows take the room of one
+        between = (above[:, self.crossed] != above[:, :1]).any(axis=1)
+        near = np.flatnonzero((distances <= self.width) | between)
+        # By content, so that equal rows take the room of one.
+        hashes = hash_rows(np.hstack([rows.x[near], rows.y[near]]))
         groups = (hashes % np.uint64(self.tie_groups) + np.uint64(1)) << np.uint64(32)
         sides[near] = np.where(distances[near] > 0, hashes | _SINGLE, sides[near] | groups)
-        sums *= rows.all_weights[:, None]
-        return _Groups(sides, sums, len(rows)).combined()
+        keys, adding = _adding(sides, rows.all_weights)
+        sums = np.column_stack([adding @ np.ones(len(rows)), adding @ rows.x, adding @ rows.y])
+        return _Groups(keys, sums, len(rows))
+
+
+class _Trial(NamedTuple):
+    cost: float
+    crossings: int  # rows that the two planes have on different sides
+
+    def merge(self, other: "_Trial") -> "_Trial":
+        return _Trial(self.cost + other.cost, self.crossings + other.crossings)
 
 
 @dataclass(frozen=True)
-class _Costing(Sweep):
-    objective: Objective
+class _Trying(Sweep):
+    band: _Band
     plane: Floats
 
-    def of_block(self, block: Rows) -> Total:
-        linear = self.objective.linear(block.x, self.plane)
-        return Total(float(block.all_weights @ self.objective.loss.value(block.y[:, 0], linear)))
+    def of_block(self, block: Rows) -> _Trial:
+        objective, y, tie = self.band.objective, block.y[:, 0], self.band.tie
+        linear = objective.linear(block.x, self.plane)
+        before = y - objective.linear(block.x, self.band.plane)
+        crossings = ((y - linear > tie) != (before > tie)) & (np.abs(before) > tie)
+        return _Trial(float(block.all_weights @ objective.loss.value(y, linear)), crossings.sum())
+
+
+def _smoothed(reduce: Reduce, band: _Band, sample: Rows) -> Descended:
+    """A plane about as good as these rows' own optimum, from a few steps on a rounded loss."""
+    objective, loss = band.objective, band.objective.loss
+    assert isinstance(loss, Pinball)
+    share = min(loss.level, 1 - loss.level, 0.2) / 2
+    rounded = loss.rounded(_errors(sample, band.plane), sample.all_weights, share)
+    smooth, enough = replace(objective, loss=rounded), rounded.width / 10
+    return descend(
+        reduce, smooth, band.plane, factored=False, caution=0.003, most_steps=8, enough=enough
+    )
 
 
 def fit_quantile(reduce: Reduce, sample: Rows, objective: Objective) -> tuple[Floats, int, bool]:
     """The plane, the rounds that it took, and whether it is known to be optimal."""
     loss, terms, count = objective.loss, objective.terms, objective.terms.count + 1
     assert isinstance(loss, Pinball)
-    whole, capacity = len(sample), _capacity(count + 1)
-    sample = thinned(sample, min(max(int((whole * count) ** (2 / 3)), 2000), capacity))
-    sample = _priced(objective, Rows(terms.expand(sample.x), sample.y, sample.weights))
-    plane, converged = best_plane(objective, sample, loss.level)
-    band, planes, least = _Band.of(objective, plane, sample), [plane], np.inf
-    share = 2 * _STANDARD_ERRORS * np.sqrt(loss.level * (1 - loss.level) * count / len(sample))
-    tie_groups = 64 * count
+    capacity, variance = _capacity(count + 1), loss.level * (1 - loss.level)
+    few = thinned(sample, min(max(int(_ROWS_PER_TERM * count / variance), 2000), capacity))
+    few = _priced(objective, Rows(terms.expand(few.x), few.y, few.weights))
+    plane, converged = best_plane(objective, few, loss.level)
+    band, known = _Band.of(objective, plane, few), len(few)
+    untied = np.mean(band.distances(few) == 0) < 0.01 + count / len(few)
+    better = _smoothed(in_memory(sample), band, few) if untied and len(sample) > known else None
+    if better and better.converged:
+        band, known = replace(band, plane=better.plane), len(sample)
+    share, tie_groups = 2 * _STANDARD_ERRORS * np.sqrt(variance * count / known), 64 * count
+    best, least, planes = band.plane, np.inf, [band.plane]
+    crossed: list[int] = []
     for rounds in range(1, _MOST_ROUNDS + 1):
-        width = band.width(sample, share)
-        groups = reduce(_Grouping(terms, band, width, np.array(planes), tie_groups))
-        if groups.rows == len(sample):
+        grouping = _Grouping(
+            terms, band, band.width(few, share), np.array(planes), crossed, tie_groups
+        )
+        groups = reduce(grouping)
+        if groups.rows == len(few):
             return plane, rounds, converged
-        room = capacity / groups.rows / 3
-        if groups.overflowed:
-            # Only a better plane allows a narrower band: all the rows give one, if smoothed.
-            residuals = sample.y[:, 0] - sample.x @ band.plane[1:] - band.plane[0]
-            rounded = loss.rounded(residuals, sample.all_weights, min(share / 4, 0.05))
-            smooth = replace(objective, loss=rounded)
-            plane = descend(
-                reduce, smooth, band.plane, factored=False, caution=0.01, most_steps=4
-            ).plane
-            band, planes = replace(band, plane=plane), [plane]
-            share, tie_groups = min(share / 2, room), max(tie_groups // 4, 1)
+        if groups.overflowed:  # only a better plane allows a narrower band
+            band = replace(band, plane=_smoothed(reduce, band, few).plane)
+            share, planes = min(share / 2, capacity / groups.rows / 3), [band.plane]
+            tie_groups, crossed = max(tie_groups // 4, 1), []
             continue
         sums = groups.combined().sums
         means = Rows(sums[:, 1:-1] / sums[:, :1], sums[:, -1:] / sums[:, :1], sums[:, 0])
         plane, converged = best_plane(objective, means, loss.level)
-        errors = means.y[:, 0] - means.x @ plane[1:] - plane[0]
+        errors = _errors(means, plane)
         bound = means.all_weights @ (errors * (loss.level - (errors < 0)))
-        cost, penalty = reduce(_Costing(terms, objective, plane)).value, objective.penalty(plane)
+        (cost, crossings), penalty = reduce(_Trying(terms, band, plane)), objective.penalty(plane)
         if cost + penalty < least:
             best, least = plane, cost + penalty
         if least - bound - penalty <= _TOLERANCE * least + 1e-14 * np.abs(sums[:, -1]).sum():
             return best, rounds, converged
+        if len(sums) + crossings < capacity / 2:
+            crossed.append(len(planes))
         planes.append(plane)
-        if len(sums) < capacity / 4:
+        if len(sums) < capacity / 3:
             share, tie_groups = 2 * share, 2 * tie_groups
-    return best if least < np.inf else plane, _MOST_ROUNDS, False
+    return best, _MOST_ROUNDS, False
