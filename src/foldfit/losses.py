@@ -235,7 +235,10 @@ class Deviance(Loss):
 
     def cost(self, y: Floats, linear: Floats) -> Floats:
         def integral(rate: float) -> Floats:
-            return np.exp(rate * linear) / rate if rate else linear
+            # Kept finite, so that a target of 0 cancels it.
+            return (
+                np.exp(np.minimum(rate * linear, 2 * _LARGEST_EXPONENT)) / rate if rate else linear
+            )
 
         return 2 * (integral(2 - self.power) - y * integral(1 - self.power))
 

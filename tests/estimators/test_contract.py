@@ -34,6 +34,8 @@ WEIGHTS_AS_COPIES = "check_sample_weight_equivalence_on_dense_data"
 def expected_failures(estimator):
     if isinstance(estimator, KNNRegressor):
         return {WEIGHTS_AS_COPIES: "a weight multiplies a row's vote, but k counts rows"}
+    if getattr(estimator, "loss", None) == "poisson":
+        return {"check_regressor_multioutput": "it gives negative targets, whatever the tags say"}
     return {}
 
 

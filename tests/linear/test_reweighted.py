@@ -1,5 +1,7 @@
 """Other losses, against statsmodels, the linear programme and the conditions for an optimum."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 import statsmodels.api as sm
@@ -8,9 +10,9 @@ from hypothesis import strategies as st
 from reference.linear import in_pieces, least_pinball
 
 from foldfit import FoldfitWarning, InputError, Polynomial
-from foldfit.bases import PlainTerms
+from foldfit.bases import PlainTerms, Terms
 from foldfit.blocks.rows import Folds, Rows
-from foldfit.linear import newton, quantile
+from foldfit.linear import quantile, reweighted
 from foldfit.linear.loss_path import LossPath
 from foldfit.linear.reweighted import fit_loss, in_memory
 from foldfit.losses import parse_loss
@@ -183,10 +185,50 @@ def test_separation_is_refused_and_a_penalty_mends_it(rng, name, sample):
         fit(x, 0 * y, name, 1.0, sample=sample)
 
 
+@pytest.mark.parametrize("far", [-1e6, 1e6])
+def test_a_zero_count_far_away_is_neither_separation_nor_overflow(rng, far):
+    x, y = draw(rng, "poisson")
+    x[0, 0], y[0] = far, 0
+    found = fit(x, y, "tweedie:1.5").estimates
+    if far < 0:
+        assert found == pytest.approx(fit(x[1:], y[1:], "tweedie:1.5").estimates, abs=1e-7)
+    else:
+        assert -1e-4 < found[1, 0] < 0
+
+
+def test_huber_tends_to_the_absolute_loss_where_most_rows_fit_exactly(rng):
+    x, y = draw(rng, "gamma", 600)
+    y *= rng.random(600) < 0.3
+    assert fit(x, y, "huber").estimates == pytest.approx(np.zeros((4, 1)), abs=1e-7)
+
+
 def test_a_fit_that_stops_short_says_so(rng, monkeypatch):
-    monkeypatch.setattr(newton, "_tolerance", lambda *_: -1.0)
+    monkeypatch.setattr(reweighted, "descend", partial(reweighted.descend, most_steps=1))
     with pytest.warns(FoldfitWarning, match="did not converge"):
-        assert np.isnan(fit(*draw(rng, "poisson", 30), "poisson").standard_errors).all()
+        assert np.isnan(fit(*draw(rng, "poisson"), "poisson", sample=30).standard_errors).all()
+
+
+class Filled(Terms):
+    """Terms that fill in NaN themselves, and are penalised by their spread."""
+
+    count = 3
+
+    def expand(self, x):
+        return np.nan_to_num(x)
+
+    def names(self, columns):
+        return columns
+
+
+@pytest.mark.parametrize("name", [*SMOOTH, "absolute"])
+def test_a_penalty_goes_by_the_spread_of_all_rows_under_their_own_weights(rng, name):
+    (x, y), weights = draw(rng, name), rng.uniform(0.5, 2, 300)
+    x[::7, 1], x[200:] = np.nan, 3 * x[200:]
+    filled = np.nan_to_num(x)
+    standard = filled / np.sqrt(np.cov(filled.T, aweights=weights, ddof=0).diagonal())
+    found = fit(x, y, name, 30.0, weights, sample=50, terms=Filled(), l1_ratio=0.5)
+    plain = fit(standard, y, name, 30.0, weights, l1_ratio=0.5)
+    assert found.formula.predict(x) == pytest.approx(plain.formula.predict(standard), abs=1e-5)
 
 
 def degrees(x):

@@ -41,6 +41,27 @@ from foldfit.linear.tuning import cross_validated_penalty
 from foldfit.losses import Loss, Pinball, parse_loss
 
 
+class _Unavailable(InputError, AttributeError):
+    """An AttributeError too, as scikit-learn asks `hasattr` whether a method applies."""
+
+
+class _RidgeOnly:
+    """A method that is absent under any other loss or penalty."""
+
+    def __init__(self, method: Callable[..., Any]) -> None:
+        self.method = method
+
+    def __get__(self, model: "LinearRegressor | None", owner: type) -> Any:
+        if model is not None:
+            try:
+                model._check_ridge(
+                    self.method.__name__, "Use fit, or foldfit.fit for a large file."
+                )
+            except InputError as error:
+                raise _Unavailable(str(error)) from None
+        return self.method.__get__(model, owner)
+
+
 class LinearRegressor(Regressor):
     """Minimises `sum(w * loss) + alpha * ((1 - l1_ratio) * sum(coef**2) + l1_ratio * sum(|coef|))`.
 
@@ -176,9 +197,9 @@ class LinearRegressor(Regressor):
         if first.loss_history:
             self.loss_history_ = np.array(first.loss_history)
 
+    @_RidgeOnly
     def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Add rows, exactly, whatever the solver. A basis keeps what its first call taught it."""
-        self._check_ridge("partial_fit", "Use fit, or foldfit.fit for a table too large to hold.")
         if is_auto(self.alpha):
             raise InputError("partial_fit keeps no rows to choose alpha from: give it a number.")
         alpha, first = check_amount("alpha", self.alpha, zero=True), not hasattr(self, "_fitted")

@@ -24,6 +24,8 @@ _LEAST_CAUTION = 1e-3
 # Of the last step's root mean square. What it leaves is its square, or a thousandth of it.
 _LOG_TOLERANCE = 1e-6
 _TOLERANCE = 1e-8  # the same under an identity link, as a share of the loss's quadratic width
+_LASSO_ERROR = 1e-13
+_NOT_FINITE = "The terms are too large to square. Rescale the columns or the weights."
 _BINS, _BIN_SHIFT = 2048, 47  # of a float's bits, which leaves 32 bins to each of 64 octaves
 
 
@@ -46,10 +48,11 @@ class Sizes(NamedTuple):
     def merge(self, other: "Sizes") -> "Sizes":
         return Sizes(self.weights + other.weights, np.minimum(self.gaps, other.gaps))
 
-    def rescale(self, loss: Huber) -> Huber:
+    def shortfall(self, loss: Huber) -> float:
+        """Of the loss's threshold, which gave the guess, from the one that these sizes set."""
         used = np.flatnonzero(self.weights)
         sizes = loss.median_size + np.where(used < _BINS, -1, 1) * self.gaps[used]
-        return loss.scaled_to(sizes, self.weights[used])
+        return loss.scaled_to(sizes, self.weights[used]).threshold - loss.threshold
 
 
 class Survey(NamedTuple):
@@ -95,9 +98,6 @@ class Reweighting(Sweep):
         return Survey(summary, np.array([cost, earlier]), sizes)
 
 
-_NOT_FINITE = "The terms are too large to square. Rescale the columns or the weights."
-
-
 class Descended(NamedTuple):
     plane: Floats
     loss: Loss
@@ -126,14 +126,39 @@ def _mean_square(objective: Objective, summary: Summary, step: Floats) -> float:
     return float(max(within, 0.0) / summary.weight + (step[0] + place @ slopes) ** 2)
 
 
-def _tolerance(loss: Loss, summary: Summary, error: float) -> float:
+def _tolerance(loss: Loss, summary: Summary, plane: Floats, error: float) -> float:
     """The size of a last step. Among many rows it is less, as a few may make all of it."""
-    rounding = error * np.sqrt(summary.squares[-1] / summary.weight) + EPSILON * abs(
-        summary.mean[-1]
-    )
+    spreads = np.sqrt(summary.squares[: summary.terms] / summary.weight)
+    rounding = error * spreads @ np.abs(plane[1:]) + EPSILON * abs(plane[0])
     width = loss.threshold if isinstance(loss, Huber) else 0.0
     wanted = _LOG_TOLERANCE if loss.log_link else _TOLERANCE * width
     return float(wanted * min(1.0, 2e3 / np.sqrt(summary.rows)) + 8 * rounding)
+
+
+class _Thresholds:
+    """Hastens Huber's threshold and its plane to where they agree.
+
+    Near there they move geometrically, and slowly if about half of the rows can be fitted
+    exactly, so the rest of the way is extrapolated (Aitken). Each answers the other a pass late,
+    so only every second state is compared.
+    """
+
+    def __init__(self) -> None:
+        self.states: list[Floats] = []
+        self.change, self.pace = 0.0, 1.0
+
+    def follow(self, threshold: float, change: float, plane: Floats) -> tuple[float, Floats]:
+        swings = change * self.change < 0 and abs(change) > abs(self.change) / 2
+        self.pace = max(self.pace / 2, 0.05) if swings else min(1.2 * self.pace, 1.0)
+        self.change, state = change, np.append(threshold + self.pace * change, plane)
+        self.states = [*self.states[-6:], state]
+        moves = np.diff(self.states[::2], axis=0)
+        if len(moves) == 3 and moves[:, 0].all():
+            earlier, rate = moves[1:, 0] / moves[:-1, 0]
+            if rate > 0 and abs(rate - earlier) < (1 - rate) / 10:
+                ahead = min(rate / (1 - rate), 0.99 * state[0] / abs(moves[-1, 0]))
+                state, self.states = state + ahead * moves[-1], []
+        return float(state[0]), state[1:]
 
 
 def descend(
@@ -151,7 +176,7 @@ def descend(
     It stops at every digit that matters, or at a step whose root mean square is `enough`.
     """
     base, value, earlier = plane, np.inf, None
-    drift, pace = 0.0, 1.0
+    thresholds, length, last_size = _Thresholds(), 1.0, np.inf
     for steps in range(1, most_steps + 1):
         loss = objective.loss
         survey = reduce(Reweighting(objective.terms, objective, plane, caution, factored, earlier))
@@ -161,24 +186,27 @@ def descend(
             raise InputError(_NOT_FINITE)
         noise = 1e-11 * (abs(value) + summary.weight * loss.log_link)
         if not (finite and judged <= value + noise):
-            wild = not judged - value < 10 * abs(value)
-            plane, caution = base + (plane - base) / (8 if wild else 3), min(30 * caution, 1.0)
+            cut = 3 if judged - value < 10 * abs(value) else 8
+            plane, length, caution = base + (plane - base) / cut, length / cut, min(30 * caution, 1)
             continue
         solved = solve_step(objective, objective.equations(summary))
         if solved is None:
             factored = True
             continue
         base, value, earlier = plane, cost, loss
-        plane, spectrum = solved
-        size = np.sqrt(_mean_square(objective, summary, plane - base))
+        best, spectrum = solved
+        change = survey.sizes.shortfall(loss) if isinstance(loss, Huber) else 0.0
+        size = max(np.sqrt(_mean_square(objective, summary, best - base)), abs(change))
+        tolerance = _tolerance(loss, summary, best, spectrum.error if spectrum else _LASSO_ERROR)
+        # Steps that have stopped shrinking, and promise nothing measurable, are rounding.
+        stalled = size >= last_size and size**2 * summary.weight <= 1e-3 * noise < np.inf
+        if stalled or size <= max(enough, tolerance):
+            return Descended(best, loss, steps, True, summary)
+        length, caution, last_size = min(4 * length, 1.0), max(caution / 8, _LEAST_CAUTION), size
+        plane = best if length == 1 else base + length * (best - base)
         if isinstance(loss, Huber):
-            change = survey.sizes.rescale(loss).threshold - loss.threshold
-            # A threshold that swings to and fro is reined in.
-            swings = change * drift < 0 and abs(change) > abs(drift) / 2
-            drift, pace = change, max(pace / 2, 0.05) if swings else min(1.2 * pace, 1.0)
-            loss = replace(loss, threshold=loss.threshold + pace * change)
-            objective, size = replace(objective, loss=loss), max(size, abs(change))
-        if size <= max(enough, _tolerance(loss, summary, spectrum.error if spectrum else 1e-12)):
-            return Descended(plane, loss, steps, True, summary)
-        caution = max(caution / 8, _LEAST_CAUTION)
+            threshold, plane = thresholds.follow(loss.threshold, change, plane)
+            objective = replace(objective, loss=replace(loss, threshold=threshold))
+            if not thresholds.states:  # a leap, which the last threshold cannot judge
+                value = np.inf
     return Descended(base, objective.loss, most_steps, False, summary)
