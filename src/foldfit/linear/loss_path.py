@@ -104,7 +104,6 @@ class LossPath(Path):
 
     def _pilot(self, objective: Objective, rows: Rows) -> tuple[Objective, Floats]:
         count = objective.terms.count
-        rows = thinned(rows, _PILOT_ROWS + 10 * count)
         x, y, weights = objective.terms.expand(rows.x), rows.y[:, 0], rows.all_weights
         plain = Expanded(count, objective.terms.magnitude, objective.scales)
         plane, used = objective.constant(rows), float(count)
@@ -133,9 +132,8 @@ class LossPath(Path):
 
     def _rough(self, rows: Rows) -> list[Formula]:
         top = self.nested[-1]
-        objective, plane = self._pilot(
-            self._pose(thinned(rows, _PILOT_ROWS + 10 * top.count), top), rows
-        )
+        few = thinned(rows, _PILOT_ROWS + 10 * top.count)
+        objective, plane = self._pilot(self._pose(few, top), few)
         survey = Reweighting(top, objective, plane, _CAUTION, len(rows) <= top.count)(rows, None)
         formulas = [self._solved(objective, survey.summary, terms)[0] for terms in self.nested]
         if self.loss.log_link and self.intercept and not rows.y.any():

@@ -31,13 +31,14 @@ from foldfit.losses import Deviance, Huber, Loss, Pinball
 __all__ = ["LossFit", "NoOptimum", "fit_each_target", "fit_loss", "in_memory"]
 
 _PILOT_ROWS_PER_TERM = 1000  # which leave Newton's method about three passes to go
+_PILOT_CELLS = 2**22
+_PILOT_STEP = 0.01  # the size of its last, far below its sampling error once that is squared
+_GENTLE = 0.05  # rows' worth of penalty, on a coefficient times its term's range
 
 
 def _pilot(sample: Rows, terms: Terms) -> Rows:
-    return thinned(
-        sample,
-        min(_PILOT_ROWS_PER_TERM * (terms.count + 1), 2**22 // (terms.count + 1) + 4 * terms.count),
-    )
+    count = terms.count + 1
+    return thinned(sample, min(_PILOT_ROWS_PER_TERM * count, _PILOT_CELLS // count + 4 * count))
 
 
 def pose(
@@ -52,35 +53,38 @@ def pose(
 ) -> Objective:
     """With no penalty as yet. One that goes by the terms' spread takes a pass to learn it."""
     summing, ones = Summing(terms, len(sample) <= terms.count), np.ones(terms.count)
-    by_spread = penalised and (terms.penalty(ones) != terms.penalty(2 * ones)).any()
-    summary = (
-        reduce(summing) if by_spread else summing(thinned(sample, 2000 + 2 * terms.count), None)
-    )
+    if penalised and (terms.penalty(ones) != terms.penalty(2 * ones)).any():
+        summary = reduce(summing)
+    else:
+        summary = summing(thinned(sample, 2000 + 2 * terms.count), None)
     return Objective.of(Equations(summary, terms, intercept=intercept), loss, 0.0, l1_ratio)
 
 
-def _first_guess(objective: Objective, pilot: Rows) -> Descended:
-    """The optimum of a few rows, kept finite for a level whose few counts are all zero."""
-    expanded, y, weights = objective.terms.expand(pilot.x), pilot.y[:, 0], pilot.all_weights
-    loss, wide = objective.loss, len(pilot) <= objective.terms.count
-    if isinstance(loss, Huber):  # from least squares, as its threshold may have several solutions
-        terms, doubled = objective.terms, replace(objective, alpha=2 * objective.alpha)
-        solved = solve_step(doubled, objective.equations(summarise(pilot, terms, factored=wide)))
-        solved = solved or solve_step(
-            doubled, objective.equations(summarise(pilot, terms, factored=True))
-        )
-        assert solved is not None
-        plane = solved[0]
-        loss = loss.scaled_to(y - objective.linear(expanded, plane), weights)
-        return descend(in_memory(pilot), replace(objective, loss=loss), plane, factored=wide)
-    plane = objective.constant(pilot)
+def _huber_guess(objective: Objective, pilot: Rows) -> Descended:
+    """From least squares, as the threshold and the plane may agree in more than one way."""
+    terms, wide = objective.terms, len(pilot) <= objective.terms.count
+    squares = replace(objective, alpha=2 * objective.alpha)  # Huber's loss is half the square
+    solved = solve_step(squares, objective.equations(summarise(pilot, terms, factored=wide)))
+    solved = solved or solve_step(
+        squares, objective.equations(summarise(pilot, terms, factored=True))
+    )
+    assert solved is not None
+    residuals = (pilot.y - objective.formula(solved[0]).predict(pilot.x))[:, 0]
+    loss = objective.loss.scaled_to(residuals, pilot.all_weights)
+    scaled, enough = replace(objective, loss=loss), _PILOT_STEP**2 * np.median(np.abs(residuals))
+    return descend(in_memory(pilot), scaled, solved[0], factored=wide, enough=float(enough))
+
+
+def _deviance_guess(objective: Objective, pilot: Rows) -> Descended:
+    """A gentle penalty keeps it finite for a level whose few counts here are all zero."""
+    plane, wide = objective.constant(pilot), len(pilot) <= objective.terms.count
     if not objective.lasso.any():
-        one_row = weights.mean() * loss.reweighted(y[:1], plane[:1])[0][0]
-        gentle = one_row * np.where((ranges := np.ptp(expanded, axis=0)) > 0, ranges, 1.0) ** 2 / 20
-        objective = replace(
-            objective, alpha=1.0, l1_ratio=0.0, scales=np.sqrt(objective.ridge + gentle)
-        )
-    return descend(in_memory(pilot), objective, plane, factored=wide, most_steps=30)
+        curvature = objective.loss.reweighted(pilot.y[0], plane[:1])[0][0]
+        ranges = np.ptp(objective.terms.expand(pilot.x), axis=0)
+        gentle = _GENTLE * pilot.all_weights.mean() * curvature * np.where(ranges, ranges, 1.0) ** 2
+        scales = np.sqrt(objective.ridge + gentle)
+        objective = replace(objective, alpha=1.0, l1_ratio=0.0, scales=scales)
+    return descend(in_memory(pilot), objective, plane, factored=wide, enough=_PILOT_STEP)
 
 
 def _needs_factor(objective: Objective, summary: Summary) -> bool:
@@ -118,11 +122,10 @@ def minimise(
         pilot = _pilot(sample, objective.terms)
         if isinstance(loss, Deviance) and loss.power < 2:
             check_optimum(reduce, pilot, objective)
-        start = start or _first_guess(objective, pilot)
-        objective, factored = (
-            replace(objective, loss=start.loss),
-            _needs_factor(objective, start.summary),
-        )
+        guess = _huber_guess if isinstance(loss, Huber) else _deviance_guess
+        start = start or guess(objective, pilot)
+        objective = replace(objective, loss=start.loss)
+        factored = _needs_factor(objective, start.summary)
         found = descend(reduce, objective, start.plane, factored=factored, caution=0.01)
         plane, loss, steps, converged, _ = found
     if not converged:
