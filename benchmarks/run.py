@@ -19,6 +19,7 @@ SECTIONS = [
     "shapes",
     "processes",
     "accuracy",
+    "listings",
     "prediction",
     "honesty",
     "large_tables",

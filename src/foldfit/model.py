@@ -5,6 +5,7 @@ import os
 import shlex
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -255,7 +256,7 @@ def study(data: Any, target: str, **options: Any) -> dict[str, Any]:
     if report:
         check_output(report, data, checked.test)
     with _computing(checked):
-        read = prepare_table(source, checked)
+        read = prepare_table(source, replace(checked, models=("linear",)))  # a textbook's columns
         result = studies.study(read, parameter, values, split, checked) | {"command": command}
     if report:
         from foldfit.report.pages import study_page

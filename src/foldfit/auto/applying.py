@@ -40,11 +40,12 @@ def _each_batch(
         plan, found, parts = read_pieces(pieces, ask, source.name, in_memory=whole)
         notes, warnings = plan.conclude(found)
         kept = list(dict.fromkeys(plan.header.find(name, "--keep") for name in keep))
+        words = sum(text.width for _, text in fitted.schema.texts)
         with progress.task("Predicting", found.rows) as advance:
             for part in parts:
                 typed = fitted.schema.with_labels(part.typed(plan))
                 cells = [own.alias(name) for name, own in part.data.columns(kept).items()]
-                for span in spans(len(typed), budget.piece // (8 * typed.width)):
+                for span in spans(len(typed), budget.piece // (8 * (typed.width + words))):
                     yield from results
                     results = [work(typed[span], [column[span] for column in cells], surprises)]
                     advance(span.stop - span.start, span.stop - span.start)

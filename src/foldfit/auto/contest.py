@@ -113,6 +113,8 @@ class Contest:
         squared, lines = search.validation.under(SQUARED), list[Any]()
         for entry in self.entries:
             settings = entry.settings | adjusted.get(entry.family.name, {})
+            if slots.texts and settings and entry.family.textbook:  # which by name splits no text
+                settings["text"] = [text.name for text in slots.texts]
             square = squared.error(entry.predictions) if entry.aim else entry.error
             lines.append((entry.family.name, settings and settings | held, square, entry.error))
         if self.blend:

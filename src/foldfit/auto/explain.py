@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+import polars as pl
 
 from foldfit.blocks.rows import Floats
 from foldfit.blocks.threads import spans
@@ -14,7 +15,7 @@ from foldfit.families.transforms import LOG_LINK
 from foldfit.graph.nodes import Node
 from foldfit.losses import Loss, Pinball
 
-_SHOWN_EFFECTS = 6
+_SHOWN_EFFECTS, _PROBED_WORDS, _SHOWN_WORDS = 6, 100, 10
 _SCALES = {
     "sqrt": ", fitted to the target's square root",
     "log": ", fitted to the target's log",
@@ -54,11 +55,30 @@ def _probes(column: Column, values: Floats, count: int) -> tuple[Floats, list[An
     return places, places.tolist()
 
 
+def _word_effects(model: Node, schema: Schema, column: Column, x: Floats) -> dict[str, Any]:
+    """Of its commonest words, those that alone in a cell give the least and the most."""
+    assert column.text
+    words = [word for word in column.text.words if word.isalpha()][:_PROBED_WORDS]
+    batch = np.tile(x, (len(words), 1, 1))
+    batch[:, :, schema.slot_of[column.name]] = -1
+    cells = pl.Series(words, dtype=pl.String)
+    batch[:, :, schema.text_slots(column)] = column.text.encode(cells)[:, None]
+    means = model.predict(batch.reshape(-1, x.shape[1])).reshape(-1, len(x)).mean(axis=1)
+    order, half = np.argsort(means, kind="stable"), _SHOWN_WORDS // 2
+    shown = np.union1d(order[:half], order[-half:])
+    values = [words[place] for place in shown]
+    return {"column": column.name, "kind": "category", "values": values, "mean": means[shown]}
+
+
 def effects(model: Node, schema: Schema, data: Dataset, names: list[str]) -> list[dict[str, Any]]:
     """The mean prediction over some rows as one column is varied (partial dependence)."""
     x, slots, found = data.without_copies.rows.x[:24], schema.slots_of, []
     for name in names[:_SHOWN_EFFECTS]:
         column = schema.owners[slots[name][0]]
+        if column.text:
+            shape = _word_effects(model, schema, column, x)
+            found += [shape] * (len(set(shape["mean"])) > 1)
+            continue
         places, shown = _probes(column, data.sample.x[:, slots[name][0]], 20)
         if len(places) > 1:
             batch = np.tile(x, (len(places), 1, 1))
@@ -97,8 +117,14 @@ def describe(
         text = FAMILIES[name].sentence.format(summary=local, **settings[name])
         text += _SCALES.get(settings[name].get("target_transform"), "")
         text += _SCALES[LOG_LINK] * (loss.log_link and isinstance(FAMILIES[name], Formula))
-        if effects := [schema.owners[slot].name for slot in members[name].effects]:
+        slots, texts = members[name].effects, {own.start: own.name for own in schema.slots.texts}
+        levels = ", ".join(schema.owners[slot].name for slot in slots if slot not in texts)
+        words = ", ".join(texts[slot] for slot in slots if slot in texts)
+        effects = [f"each value of {levels}"] * bool(levels) + [f"each word of {words}"] * bool(
+            words
+        )
+        if effects:
             kind = "a shrunken" if members[name].shrinks_effects else "an unshrunken"
-            text += f", plus {kind} effect for each value of {', '.join(effects)}"
+            text += f", plus {kind} effect for {' and '.join(effects)}"
         lines.append(f"{shares[name]:.0%} " * (len(shares) > 1) + f"{name}: {text}")
     return lines

@@ -62,6 +62,11 @@ class Options(Asked):
     memory: int | None = None
     scheduler: str | None = None
 
+    @property
+    def finds_text(self) -> bool:
+        """The textbook methods take the columns as they are."""
+        return not all(name != BLEND and FAMILIES[name].textbook for name in self.models or [BLEND])
+
     @staticmethod
     def of(target: Any, given: dict[str, Any]) -> "Options":
         own = {each.name for each in fields(Options)} - {"target", "reading", "settings"}
@@ -69,7 +74,7 @@ class Options(Asked):
         reading, rest = split_reading(given, sorted(own | tunable))
         values = {name: value for name, value in rest.items() if value is not None}
         settings = {name: values.pop(name) for name in sorted(values.keys() - own)}
-        for name in values.keys() & {"use", "drop", "categorical", "models", "hold"}:
+        for name in values.keys() & {"use", "drop", "categorical", "text", "models", "hold"}:
             values[name] = as_names(values[name])
         for name, least in (("folds", 2), ("seed", 0), ("threads", 1)):
             if name in values:

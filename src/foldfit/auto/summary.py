@@ -63,6 +63,12 @@ def _notes(contest: Contest, built: Built, schema: Schema) -> Iterator[str]:
     kept = [f"{side} {end:.10g}" for side, end in ends.items() if np.isfinite(end)]
     if kept and not search.loss.log_link:
         yield f"predictions are {' and '.join(kept)}, like the target"
+    for column, text in schema.texts:
+        figures = "; ".join(figure.name for figure in text.figures)
+        yield (
+            f"{column.name!r} is split into {len(text.words):,} words"
+            + f" and figures ({figures})" * bool(figures)
+        )
     if schema.exposure:
         yield f"a prediction is a rate times {schema.exposure!r}"
 
@@ -87,6 +93,7 @@ def conclude(
         "test": test,
         "baseline_rmse": _baseline_rmse(data, tested.data),
         "contains_training_rows": any(node.holds_rows for node in built.node.graph),
+        "contains_training_words": bool(schema.texts),
     }
     summary["notes"] += _notes(contest, built, schema)
     if schema.group and "standard_errors" in summary:

@@ -25,15 +25,15 @@ class Surprises:
         self.rows += len(x)
         self.flagged += int(np.count_nonzero(flags.any(axis=1)))
         for place, column in enumerate(schema.columns):
-            cells, values = typed[column.name], x[:, schema.slot_of[column.name]]
+            cells = typed[column.name]
             self.outside[place] += np.count_nonzero(flags[:, place])
             if blanks := cells.null_count():
                 self.blank[place] += blanks
                 flags[:, place] |= cells.is_null().to_numpy() & (not column.blank_share)
             if column.levels and (matches := column.doubtful_matches(cells)):
                 self.matches.setdefault(column.name, matches[0])
-            if column.kind == "category" and (values < 0).any():
-                unseen = cells.filter(values < 0).drop_nulls()
+            if column.kind == "category" and (is_new := schema.is_unseen(column, x)).any():
+                unseen = cells.filter(is_new).drop_nulls()
                 self.unseen[place] += len(unseen)
                 self.examples[column.name] = (
                     self.examples.get(column.name)
@@ -63,7 +63,13 @@ class Surprises:
                 warnings.append(
                     f"Column {column.name!r} is blank in every row, as few were in training."
                 )
-            if unseen:
+            if unseen and column.text:
+                warnings.append(
+                    f"Column {column.name!r} has only words unseen in training in {unseen:,} of "
+                    f"{self.rows:,} rows, such as {listing(self.examples[column.name])}. They "
+                    "say nothing to the model: check the spelling."
+                )
+            elif unseen:
                 warnings.append(
                     f"Column {column.name!r} has levels unseen in training in {unseen:,} of "
                     f"{self.rows:,} rows, such as {listing(self.examples[column.name])}. They "

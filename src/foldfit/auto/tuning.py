@@ -61,7 +61,8 @@ class Ties:
 
 
 def _needs_effects(family: Family, search: Search) -> bool:
-    return bool(search.data.slots.coded("identifier")) and not family.fits_identifiers(search)
+    slots = search.data.slots
+    return bool(slots.coded("identifier") or slots.texts) and not family.fits_identifiers(search)
 
 
 def paths_of(family: Family, search: Search, grid: list[Settings]) -> list[SplitPath]:

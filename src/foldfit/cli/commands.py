@@ -32,6 +32,7 @@ Drop = Annotated[list[str] | None, _option("--drop", "A,B", "Leave these columns
 Categorical = Annotated[
     list[str] | None, _option("--categorical", "A,B", "These hold labels, not amounts.")
 ]
+Text = Annotated[list[str] | None, _option("--text", "A,B", "Split these into words and figures.")]
 Weights = Annotated[str | None, _option("--weights", "COL", "How much each row counts.")]
 Group = Annotated[
     str | None, _option("--group", "COL", "Test only on groups that training has not seen.")
@@ -88,7 +89,7 @@ def _keywords(arguments: dict[str, Any], *others: str) -> dict[str, Any]:
     options = {
         name: value for name, value in arguments.items() if name not in ("data", "as_json", *others)
     }
-    for name in options.keys() & {"use", "drop", "categorical", "models", "hold", "keep"}:
+    for name in options.keys() & {"use", "drop", "categorical", "text", "models", "hold", "keep"}:
         rows = csv.reader(options[name] or [], skipinitialspace=True)
         options[name] = [cell.strip() for row in rows for cell in row if cell.strip()]
     return options
@@ -112,6 +113,7 @@ def fit(
     use: Use = None,
     drop: Drop = None,
     categorical: Categorical = None,
+    text: Text = None,
     weights: Weights = None,
     group: Group = None,
     time: Time = None,
@@ -278,6 +280,7 @@ def study(
     use: Use = None,
     drop: Drop = None,
     categorical: Categorical = None,
+    text: Text = None,
     degree: Annotated[
         str | None, _option("--degree", "1..10", "Polynomial degrees to compare.")
     ] = None,

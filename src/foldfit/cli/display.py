@@ -117,13 +117,13 @@ def fit(summary: dict[str, Any], out: Path, report: Path | None) -> None:
     _model(summary, in_full=False)
     print()
     _heading(f"Saved {out}" + (f" and {report}" if report else ""))
-    if summary["contains_training_rows"]:
-        _wrapped(wording.CONTAINS_ROWS)
+    if contents := wording.contents(summary):
+        _wrapped(contents)
 
 
 def show(summary: dict[str, Any]) -> None:
     _model(summary, in_full=True)
-    notices = summary["warnings"] + [wording.CONTAINS_ROWS] * summary["contains_training_rows"]
+    notices = list(filter(None, [*summary["warnings"], wording.contents(summary)]))
     if notices:
         print()
         _heading("Keep in mind")

@@ -13,10 +13,12 @@ from foldfit.encoding.levels import BLANK_LEVEL, MOST_LEVELS, find_levels
 from foldfit.encoding.plan import Plan
 from foldfit.encoding.roles import Roles
 from foldfit.encoding.schema import PHASES, Column, Schema, as_numbers
+from foldfit.encoding.words import Text, is_text
 from foldfit.errors import InputError, listing
 from foldfit.tables import numbers
 from foldfit.tables.table import Header
 
+_UNIQUE_SHARE = 0.7  # of rows with a level of their own, above which levels teach nothing
 _MOST_RANKS = 100  # of an ordered category
 _TIMES_FOR_A_PHASE = 7  # which leave a chance of 1 in 1,000 that it is missed
 _IDENTIFIER = re.compile(
@@ -144,9 +146,24 @@ class _Describer:
 
     def describe(self, cells: pl.Series, warnings: list[str]) -> tuple[Column, str | None]:
         """A column, and the reason to drop it if there is one."""
-        if cells.dtype == pl.String:
-            return self._labels(cells, warnings)
-        return self._quantity(cells, warnings)
+        if cells.dtype != pl.String:
+            return self._quantity(cells, warnings)
+        return (self._text if self._is_text(cells) else self._labels)(cells, warnings)
+
+    def _is_text(self, cells: pl.Series) -> bool:
+        if (name := cells.name) in self.roles.text:
+            return self.roles.text[name] and cells.n_unique() > 1
+        labels = is_named_identifier(name) or name in self.header.orders
+        return not labels and is_text(name, cells)
+
+    def _text(self, cells: pl.Series, warnings: list[str]) -> tuple[Column, str | None]:
+        """Cells that repeat are also levels."""
+        name, census, text = cells.name, self.census, Text.learn(cells)
+        rows = census.rows - census.blanks[name] if census else cells.count()
+        different = len(census.levels[name]) if census else cells.n_unique()
+        if different > min(_UNIQUE_SHARE * rows, MOST_LEVELS):
+            return Column(name, "category", cells.null_count() / len(cells), text=text), None
+        return replace(self._labels(cells, warnings)[0], text=text), None
 
     def _labels(self, cells: pl.Series, warnings: list[str]) -> tuple[Column, str | None]:
         name, census = cells.name, self.census
@@ -157,7 +174,7 @@ class _Describer:
         filled = cells.count()
         if len(column.levels) < 2:
             return column, "constant" if filled else "empty"
-        unique = len(column.levels) > 0.7 * (rows if census else filled) and filled > 10
+        unique = len(column.levels) > _UNIQUE_SHARE * (rows if census else filled) and filled > 10
         if not unique and len(column.levels) > MOST_LEVELS:
             raise InputError(
                 f"Column {name!r} has over {MOST_LEVELS:,} levels. Leave it out with --drop."
@@ -258,7 +275,7 @@ def decide(typed: pl.DataFrame, roles: Roles, plan: Plan, census: Census | None 
         header.names, "dropped: not in --use" if roles.named else "dropped: --drop"
     )
     described |= {name: f"dropped: {why}" for name, why in dropped.items()}
-    described |= {column.name: column.kind for column in columns}
+    described |= {column.name: "text" if column.text else column.kind for column in columns}
     for special, role in (
         (roles.weights, "weights"),
         (roles.group, "group"),
@@ -269,7 +286,8 @@ def decide(typed: pl.DataFrame, roles: Roles, plan: Plan, census: Census | None 
             described[special] = role
     warnings = [
         f"Column {name!r} looks like {'an' if why == 'identifier' else 'a'} {why}, so it was left "
-        "out. To keep it, name it in --use."
+        "out. To keep it, name it in --use"
+        + (", or in --text for its words." if why == "identifier" else ".")
         for name, why in dropped.items()
         if why in ("row counter", "identifier")
     ]

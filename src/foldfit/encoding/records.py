@@ -1,7 +1,8 @@
 """A few plain rows as the schema's matrix, without the millisecond that reading a table costs.
 
 It only takes cells that leave the reader nothing to decide and nothing to warn of: a number in its
-usual range, a level as training spelled it. Any other cell sends all the rows to the reader.
+usual range, a level as training spelled it, a phrase with a known word. Any other cell sends all
+the rows to the reader.
 """
 
 import re
@@ -14,7 +15,7 @@ import polars as pl
 
 from foldfit.blocks.rows import Floats
 from foldfit.encoding.codes import CODES
-from foldfit.encoding.levels import BLANK_LEVEL
+from foldfit.encoding.levels import BLANK_LEVEL, level_keys
 from foldfit.encoding.schema import DAY, Column, Schema
 from foldfit.encoding.spelling import Spelling
 
@@ -22,6 +23,7 @@ _MOST_ROWS = 64
 _NUMBERS = frozenset([float, int, np.float64, np.int64, np.int32])
 _ISO = re.compile(r"\d{4}-\d\d-\d\d([ T]\d\d:\d\d(:\d\d)?)?")
 _WHOLE = re.compile(r"0|-?[1-9]\d{0,14}")
+_PHRASE = re.compile(r"(?=.*[a-z]{2})[ -~]* [ -~]*")  # which no table takes for a missing cell
 _EPOCH, _MICROSECOND = datetime(1970, 1, 1), timedelta(microseconds=1)
 
 Convert = Callable[[Any], float]  # raises LookupError for a cell that is not plain
@@ -47,6 +49,21 @@ def _level(column: Column, figures: bool) -> Convert:
         if type(cell) in _NUMBERS and figures:
             return whole[cell]
         return truths[cell if type(cell) is bool else None]
+
+    return convert
+
+
+def _phrase(column: Column, missing: list[str], level: Convert) -> Convert:
+    """A text's level, or -1 for a cell that could match none."""
+    keys = {*level_keys(pl.Series([*column.levels, *missing], dtype=pl.String))}
+
+    def convert(cell: Any) -> float:
+        if type(cell) is not str:
+            if not (_is_blank(cell) and column.blank_share):
+                raise LookupError
+            return level(cell) if column.levels else -1
+        key = " ".join(cell.lower().split())
+        return -1 if key not in keys and cell.isascii() and _PHRASE.fullmatch(key) else level(cell)
 
     return convert
 
@@ -112,6 +129,9 @@ class Records:
                     if column.kind == "category"
                     else _amount(column, spelling, figures)
                 )
+            for column, _ in schema.texts:
+                level = self._converters[column.name]
+                self._converters[column.name] = _phrase(column, schema.missing, level)
         places = {column.name: place for place, column in enumerate(schema.columns)}
         self._owners = np.array([places[owner.name] for owner in schema.owners])
         self._seasonal = [column for column in schema.columns if column.unseen]
@@ -136,6 +156,11 @@ class Records:
         x = np.array(values, np.float64).take(self._owners, axis=1)
         for slot, derive in self._schema.derived.items():
             x[:, slot] = derive(x[:, slot])
+        for column, text in self._schema.texts:
+            cells = ("" if _is_blank(row[column.name]) else row[column.name] for row in rows)
+            x[:, self._schema.text_slots(column)] = list(map(text.encode_one, cells))
+            if self._schema.is_unseen(column, x).any():
+                return None
         for column in self._seasonal:
             if column.is_out_of_season(x[:, self._schema.slot_of[column.name]]).any():
                 return None

@@ -23,6 +23,12 @@ class Asked:
     group: str | None = None
     time: str | None = None
     exposure: str | None = None
+    text: tuple[str, ...] = ()
+
+    @property
+    def finds_text(self) -> bool:
+        """Whether columns may be split into words unasked."""
+        return True
 
 
 @dataclass(frozen=True)
@@ -37,6 +43,7 @@ class Roles:
     wanted: dict[str, str | None]  # the kind of every column to read; None lets its cells decide
     predictors: list[str]
     named: bool  # whether --use names the predictors, which are then never dropped
+    text: dict[str, bool]  # whether a column is split into words, unless its cells are to decide
 
     @staticmethod
     def of(header: Header, options: Asked) -> "Roles":
@@ -52,6 +59,10 @@ class Roles:
             raise InputError(f"{header.source} has several columns named {target!r}. Rename one.")
         weights, group, time, exposure = map(one, ("weights", "group", "time", "exposure"))
         use, drop, categorical = many("use"), many("drop"), many("categorical")
+        text = many("text")
+        for name in text:
+            if name in (target, weights, group, time, exposure, *categorical):
+                raise InputError(f"Column {name!r} is given two roles. It can have only one.")
         special = [name for name in (target, weights, group, exposure) if name is not None]
         for name in special:
             if (special + use + [time]).count(name) > 1 or (
@@ -65,11 +76,13 @@ class Roles:
         ]
         if not predictors:
             raise InputError(f"{header.source} has no column to predict {target!r} from.")
-        wanted = {name: "category" if name in categorical else None for name in predictors}
+        wanted = {name: "category" if name in categorical + text else None for name in predictors}
+        settled = categorical + text if options.finds_text else predictors
+        split = {name: name in text for name in settled}
         amounts = ((name, "number") for name in (weights, exposure, target))
         kinds = (time, "time"), (group, "category"), *amounts
         wanted |= {name: kind for name, kind in kinds if name is not None}
-        return Roles(target, weights, group, time, exposure, wanted, predictors, bool(use))
+        return Roles(target, weights, group, time, exposure, wanted, predictors, bool(use), split)
 
 
 def first_plan(options: Asked, header: Header) -> Plan:

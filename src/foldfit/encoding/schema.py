@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
@@ -13,6 +13,7 @@ from foldfit.blocks.threads import spans
 from foldfit.encoding.levels import BLANK_LEVEL, are_one_level, as_written, by_level, level_keys
 from foldfit.encoding.plan import Plan
 from foldfit.encoding.spelling import Spelling
+from foldfit.encoding.words import Text
 from foldfit.errors import InputError, listing, suggestion
 from foldfit.tables import numbers
 from foldfit.tables.options import Reading
@@ -38,6 +39,7 @@ class Column:
     core: list[float] = field(default_factory=list)  # the range without a few wild cells, if any
     # For a cycle, the months, weekdays or hours that training never had.
     unseen: dict[str, list[int]] = field(default_factory=dict)
+    text: Text | None = None  # of a category, which has no levels if its cells seldom repeat
 
     @cached_property
     def _lookup(self) -> pl.DataFrame:
@@ -63,7 +65,7 @@ class Column:
 
     def codes(self, cells: pl.Series) -> Floats:
         """Each cell's place among the levels, or -1. It may match a level by its key alone."""
-        return by_level(cells, self._places)
+        return by_level(cells, self._places) if self.levels else np.full(len(cells), -1.0)
 
     @property
     def usual_range(self) -> tuple[float, float]:
@@ -147,9 +149,19 @@ _DATE_PARTS: dict[str, Callable[[Floats], Floats]] = {
 }
 
 
+class WordSlots(NamedTuple):
+    """The matrix's columns for the words of one text."""
+
+    name: str
+    start: int
+    stop: int
+    words: int  # different ones
+    level: int  # the column for the whole cell's code, or -1
+
+
 @dataclass(frozen=True)
 class Slots:
-    """The matrix's columns: numbers, then codes, then any exposure.
+    """The matrix's columns: numbers, then the codes of levels and of words, then any exposure.
 
     A few levels get a term each; many, an effect.
     """
@@ -164,6 +176,7 @@ class Slots:
     ignored: list[int] = field(default_factory=list)  # numbers that are held at their mean
     ordered: dict[int, int] = field(default_factory=dict)  # by slot: its first so many levels are
     exposure: int = -1
+    texts: list[WordSlots] = field(default_factory=list)
 
     def column_of(self, number: int) -> str:
         return self.numbers[number].removesuffix(" (days)")
@@ -212,6 +225,8 @@ class Schema:
                 yield from ((column, "season sin"), (column, "season cos"))
             if "day" in column.cycles:
                 yield column, "hour"
+            if column.text:
+                yield from ((column, figure.name) for figure in column.text.figures)
 
     def _code_slots(self) -> Iterator[tuple[Column, int]]:
         for column in self.columns:
@@ -223,9 +238,14 @@ class Schema:
                 yield column, count
 
     @cached_property
+    def texts(self) -> list[tuple[Column, Text]]:
+        return [(column, column.text) for column in self.columns if column.text]
+
+    @cached_property
     def owners(self) -> list[Column]:
         """The column that each column of the matrix comes from."""
         owners = [column for column, _ in (*self._number_slots(), *self._code_slots())]
+        owners += [column for column, text in self.texts for _ in range(text.width)]
         return owners + [column for column in self.columns if column.name == self.exposure]
 
     @cached_property
@@ -235,11 +255,29 @@ class Schema:
 
     @cached_property
     def slots_of(self) -> dict[str, list[int]]:
-        """All the matrix columns of each column."""
+        """All the matrix columns of each column. Of a text: any code, its words, its figures."""
         found: dict[str, list[int]] = {}
         for slot, owner in enumerate(self.owners):
             found.setdefault(owner.name, []).append(slot)
+        for column, text in self.texts:
+            own, figures = found[column.name], len(text.figures)
+            found[column.name] = own[figures:] + own[:figures]
         return found
+
+    def text_slots(self, column: Column) -> list[int]:
+        """Those that `Text.encode` fills."""
+        return sorted(self.slots_of[column.name][bool(column.levels) :])
+
+    def is_unseen(self, column: Column, x: Floats) -> Mask:
+        """Of a category: which rows have neither a known level, nor a known word or figure."""
+        own = x[:, self.slots_of[column.name]]
+        return np.asarray(~(own >= 0).any(axis=1))
+
+    def _word_slots(self) -> Iterator[WordSlots]:
+        for column, text in self.texts:
+            stop = self.text_slots(column)[-1] + 1
+            level = self.slot_of[column.name] if column.levels else -1
+            yield WordSlots(column.name, stop - text.width, stop, len(text.words), level)
 
     @cached_property
     def slots(self) -> Slots:
@@ -253,9 +291,11 @@ class Schema:
         names = [column.name for column, _ in numbers]
         trend = names.index(self.time) if self.time in names else -1
         dates = (slot for slot, (_, part) in enumerate(numbers) if part == "days")
+        gaps = {(c.name, f.name) for c, text in self.texts for f in text.figures if f.incomplete}
+        gaps |= {(c.name, part) for c in self.columns if c.blank_share for part in ("", "days")}
         return Slots(
             numbers=[f"{c.name} ({part})" if part else c.name for c, part in numbers],
-            incomplete=[c.blank_share > 0 and part in ("", "days") for c, part in numbers],
+            incomplete=[(c.name, part) in gaps for c, part in numbers],
             categories=[
                 column.name + " (weekday)" * (column.kind == "date") for column, _ in codes
             ],
@@ -269,6 +309,7 @@ class Schema:
                 if column.ordered
             },
             exposure=-1 if self.exposure is None else self.slot_of[self.exposure],
+            texts=list(self._word_slots()),
         )
 
     def ranging_over(self, x: Floats) -> "Schema":
@@ -294,6 +335,10 @@ class Schema:
         slots = [values[owner.name] for owner in self.owners]
         for slot, derive in self.derived.items():
             slots[slot] = derive(slots[slot])
+        for column, text in self.texts:
+            parts = text.encode(typed[column.name]).T
+            for slot, part in zip(self.text_slots(column), parts, strict=True):
+                slots[slot] = part
         out = np.empty((typed.height, len(slots)))
         for span in spans(len(out), max(2**16 // len(slots), 256)):  # transposed within the cache
             out[span] = SeparateColumns(slots)[span]

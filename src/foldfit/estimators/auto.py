@@ -26,6 +26,7 @@ class AutoRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         use: Any = None,
         drop: Any = None,
         categorical: Any = None,
+        text: Any = None,
         weights: str | None = None,
         group: str | None = None,
         time: str | None = None,

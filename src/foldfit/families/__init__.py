@@ -2,7 +2,7 @@
 
 family, blocks   what a family provides, and the rows that it is fitted from
 filling          missing numbers and levels as columns, for every family
-effects          shrunken effects for categories of many levels
+effects          shrunken effects for categories of many levels, and for `words`
 transforms       of the target
 formula          what the families of plain least squares share
 groundwork       what the flexible ones share: an additive fit and a learned `distance`

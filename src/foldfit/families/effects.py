@@ -6,7 +6,7 @@ that of the effects, both estimated on the way (MacKay's update). An unseen leve
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import NamedTuple, TypeVar
 
@@ -20,8 +20,9 @@ from foldfit.families.blocks import Blocks
 from foldfit.families.family import Search
 from foldfit.families.filling import Filling, FormulaTerms
 from foldfit.families.steps import Offset, Working, reweighting, smooth_stand_in
+from foldfit.families.words import Words
 from foldfit.graph.building import added, formula_node, level_sum
-from foldfit.graph.nodes import Node
+from foldfit.graph.nodes import Node, WordSum
 from foldfit.linear.direct import decompose, solve
 from foldfit.linear.formula import Formula
 from foldfit.losses import Huber, Loss
@@ -33,14 +34,17 @@ _ROUNDS = 40
 @dataclass(frozen=True)
 class Effects:
     by_slot: dict[int, Floats]  # by code, with a last 0 for code -1
+    words: list[WordSum] = field(default_factory=list)
 
     @property
     def slots(self) -> list[int]:
-        return list(self.by_slot)
+        """Those of levels, and the first of each text's words."""
+        return [*self.by_slot, *(own.start for own in self.words)]
 
     @cached_property
     def node(self) -> Node | None:
-        return level_sum(self.slots, [*self.by_slot.values()]) if self.by_slot else None
+        levels = level_sum([*self.by_slot], [*self.by_slot.values()]) if self.by_slot else None
+        return added(levels, *self.words) if self.slots else None
 
     def predict(self, x: Floats) -> Floats:
         return self.node.predict(x) if self.node else np.zeros(len(x))
@@ -105,10 +109,15 @@ def fit_effects(rows: Rows, residuals: Floats, coded: list[tuple[int, int]]) -> 
 
 
 def with_effects(
-    rows: Rows, coded: list[tuple[int, int]], fit: Callable[[Rows], tuple[Formula, Result]]
+    rows: Rows,
+    coded: list[tuple[int, int]],
+    fit: Callable[[Rows], tuple[Formula, Result]],
+    words: Words,
 ) -> tuple[Effects, Result]:
     """Effects, and the result of a fit to what they leave. The two take a few turns."""
     (formula, result), effects = fit(rows), Effects({})
+    if of_words := words.fit(rows, formula):
+        formula, result = fit(rows := Offset(added(*of_words))(rows))
     for _ in range(3 if coded else 0):
         residuals = (rows.y - formula.predict(rows.x))[:, 0]
         if not (found := fit_effects(rows, residuals, coded)).slots:
@@ -117,7 +126,7 @@ def with_effects(
         formula, result = fit(replace(rows, y=rows.y - offsets[:, None]))
         if offsets.var() < 0.3 * residuals.var():
             break
-    return effects, result
+    return replace(effects, words=of_words), result
 
 
 class _LevelSums(NamedTuple):
@@ -157,20 +166,23 @@ def _one_column(rows: int, squares: float, masses: Floats, sums: Floats) -> Floa
 def refined(effects: Effects, blocks: Blocks, rest: Node) -> Effects:
     """A sample holds too few rows of each level, so its effects are only a start for all of them.
 
-    Each column's turn is a summary of every row, so there are only two rounds.
+    Each column's turn is a summary of every row, so there are only two rounds. Words keep the
+    sample's effects.
     """
     coded = blocks.sample.slots.coded("identifier") * (blocks.count > len(blocks.sample))
     left = blocks.less(rest) if coded else blocks
     for slot, levels in coded * min(len(coded), 2):
         others = {own: values for own, values in effects.by_slot.items() if own != slot}
-        found = _one_column(*left.less(Effects(others).node).reduce(_ByLevel(slot, levels)))
-        effects = Effects(others | ({slot: found} if found.any() else {}))
+        found = _one_column(
+            *left.less(Effects(others, effects.words).node).reduce(_ByLevel(slot, levels))
+        )
+        effects = Effects(others | ({slot: found} if found.any() else {}), effects.words)
     return effects
 
 
 def _beside_a_line(data: Dataset, loss: Loss) -> tuple[Working | None, tuple[Effects, Node]]:
     """For a family that has none of its own: the effects beside a lightly penalised line."""
-    terms = FormulaTerms.plain(Filling.learn(data))
+    terms, words = FormulaTerms.plain(Filling.learn(data)), Words(data.slots)
 
     def fit_line(rows: Rows) -> tuple[Formula, Formula]:
         alpha = 0.1 * terms.count * rows.all_weights.mean()
@@ -178,7 +190,7 @@ def _beside_a_line(data: Dataset, loss: Loss) -> tuple[Working | None, tuple[Eff
         return formula, formula
 
     def fit(rows: Rows) -> tuple[Node, tuple[Effects, Node]]:
-        effects, formula = with_effects(rows, data.slots.coded("identifier"), fit_line)
+        effects, formula = with_effects(rows, data.slots.coded("identifier"), fit_line, words)
         line = formula_node(terms.parts, formula)
         return added(effects.node, line), (effects, line)
 

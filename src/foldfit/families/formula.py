@@ -94,7 +94,9 @@ class Formula(Family):
         return any(search.fixed.get(name) == 0 for name in self.settings.keys() & _PENALTIES)
 
     def fits_identifiers(self, search: Search) -> bool:
-        return bool(search.data.slots.coded("identifier")) and self.unpenalised(search)
+        """Unshrunken, unless there are words, which always need shrinking."""
+        slots = search.data.slots
+        return bool(slots.coded("identifier")) and self.unpenalised(search) and not slots.texts
 
     def near_constant(self, search: Search) -> Rows:
         """The least squares that mimic the loss at the best constant. They size the penalties."""

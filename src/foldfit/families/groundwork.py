@@ -21,6 +21,7 @@ from foldfit.families.smooth import AdditiveTerms, predict_each, smooth_fit
 from foldfit.families.spread import Clues, following
 from foldfit.families.steps import Working, reweighting, smooth_stand_in
 from foldfit.families.transforms import LOG_LINK, TRANSFORMS, Aim, Transform
+from foldfit.families.words import Words
 from foldfit.graph.building import added, exponential, formula_node
 from foldfit.graph.nodes import Clip, Function, Node, Product, Sum
 from foldfit.linear.formula import Formula
@@ -65,9 +66,10 @@ class Base:
 
         def fit(rows: Rows) -> tuple[Node, Base]:
             coded = data.slots.coded("identifier", "recurring")
-            effects, base = with_effects(rows, coded, fit_smooth)
+            effects, base = with_effects(rows, coded, fit_smooth, words)
             return added(effects.node, base.node), replace(base, effects=effects)
 
+        words = Words(data.slots)
         working, base = reweighting(data.rows, loss, fit)
         return replace(base, working=working)
 

@@ -22,6 +22,7 @@ from foldfit.bases.spline import SplineTerms
 from foldfit.blocks.atomic import replacing, sole_writer
 from foldfit.encoding.schema import Column, Schema
 from foldfit.encoding.spelling import Spelling
+from foldfit.encoding.words import Figure, Text
 from foldfit.errors import InputError
 from foldfit.graph import migration, nodes
 from foldfit.graph.fitted import Fitted
@@ -39,10 +40,13 @@ KINDS: dict[str, type] = {
     "schema": Schema,
     "column": Column,
     "spelling": Spelling,
+    "text": Text,
+    "figure": Figure,
     "input": nodes.Input,
     "impute": nodes.Impute,
     "missing": nodes.Missing,
     "lookup": nodes.Lookup,
+    "word sum": nodes.WordSum,
     "basis": nodes.Basis,
     "affine": nodes.Affine,
     "kernel sum": nodes.KernelSum,

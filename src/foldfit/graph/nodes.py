@@ -168,6 +168,24 @@ class Lookup(Node):
 
 
 @dataclass(frozen=True, eq=False)
+class WordSum(Node):
+    """The sum of an effect for each code in a range of columns. Code -1 has none."""
+
+    start: int
+    stop: int
+    effects: Floats
+    width = 1
+
+    @cached_property
+    def _padded(self) -> Floats:
+        return np.append(self.effects, 0.0)
+
+    def apply(self, x: Floats) -> Floats:
+        codes = x[:, self.start : self.stop].astype(np.intp)
+        return np.asarray(self._padded.take(codes).sum(axis=1, keepdims=True))
+
+
+@dataclass(frozen=True, eq=False)
 class Basis(Node):
     """Legendre products, B-splines or cosine series of its input."""
 

@@ -3,7 +3,6 @@
 import math
 from typing import Any
 
-CONTAINS_ROWS = "The model contains training rows: share it only where you would share the data."
 _MEASURES = {
     "squared": "RMSE",
     "absolute": "MAE",
@@ -44,8 +43,8 @@ def settings(line: dict[str, Any]) -> str:
     for name, value in line["settings"].items():
         if isinstance(value, str):
             words += [f"{name.replace('_', ' ')} {value}"] * (value not in ("none", "as is"))
-        elif name == "hold":
-            words.append(f"hold {','.join(value)}")
+        elif name in ("hold", "text"):
+            words.append(f"{name} {','.join(value)}")
         elif name in ("smoothing", "l1_ratio"):
             words += [f"{name.replace('_', ' ')} {value:g}"] * (value != 1)
         elif name == "interactions":
@@ -127,7 +126,7 @@ def column_groups(summary: dict[str, Any]) -> dict[str, list[str]]:
     """Column names under their role."""
     plural = {"number": "numbers", "category": "categories", "date": "dates"}
     groups: dict[str, list[str]] = {}
-    order = ["target", *plural, "exposure", "weights", "group"]
+    order = ["target", *plural, "text", "exposure", "weights", "group"]
     for name, role in sorted(
         summary["columns"].items(), key=lambda pair: [*order, pair[1]].index(pair[1])
     ):
@@ -138,6 +137,14 @@ def column_groups(summary: dict[str, Any]) -> dict[str, list[str]]:
     if blanks := summary["missing_cells"]:
         groups["missing cells"] = [f"{name} {count:,}" for name, count in blanks.items()]
     return groups
+
+
+def contents(summary: dict[str, Any]) -> str:
+    """What the model holds of the training data, if anything."""
+    held = ["training rows"] * summary["contains_training_rows"]
+    held += ["words of the training data"] * summary.get("contains_training_words", False)
+    advice = "share it only where you would share the data"
+    return f"The model contains {' and '.join(held)}: {advice}." if held else ""
 
 
 def some(names: list[str], most: int = 24) -> str:

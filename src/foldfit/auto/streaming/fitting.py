@@ -46,6 +46,7 @@ def train_streamed(
         with progress.task("Choosing on a sample"):
             contest = run_contest(train, options, (unseen.errors, rows))
         steps = "the encoding" if stream.asked else "the encoding, the choice of model and settings"
+        steps += ", the words and their effects" * bool(schema.texts)
         versions: list[Blocks] = [
             *[unseen] * (train is not data),
             streamed(data, over="all", rows=rows),
