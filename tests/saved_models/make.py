@@ -19,6 +19,7 @@ warnings.simplefilter("ignore")
 random = np.random.default_rng(0)
 folder = Path(__file__).with_name(f"format{FORMAT_VERSION}")
 folder.mkdir()
+WORDY = pl.format("{} {}kg", "kind", pl.col("shop_id") % 4)
 
 
 def table(rows):
@@ -54,6 +55,7 @@ with tempfile.TemporaryDirectory() as scratch:
         "identifiers": (table(700), "z", {"use": ["a", "shop_id"]}),
         "rate": (small, "y", {"use": ["a"], "loss": "poisson", "exposure": "shop_id"}),
         "quantile": (small, "y", usual | {"models": ["additive"], "loss": "quantile:0.8"}),
+        "words": (small.with_columns(kind=WORDY), "y", usual | {"alpha": 1, "text": "kind"}),
         "stored": (large, "y", {"k": 4, "memory": "1MB"}),
     }
     table(12).write_csv(new := folder / "new.csv")

@@ -15,7 +15,7 @@ _FIGURE = re.compile(r"(-?)(0*)(\d+)(?:[.,](\d+))?|(?i:true|false)")
 
 def as_written(cells: pl.Series) -> pl.Series:
     """Without the differences that cannot be seen: of spacing, and of how accents are encoded."""
-    return cells.str.normalize("NFC").str.replace_all(r"\s+", " ").str.strip_chars()
+    return cells.str.normalize("NFC").str.replace_all(r"\s\s+|[^\S ]", " ").str.strip_chars()
 
 
 def level_keys(cells: pl.Series) -> pl.Series:

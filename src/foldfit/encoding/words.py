@@ -79,7 +79,7 @@ def _different(cells: pl.Series) -> tuple[pl.Series, Indices]:
     cells = cells.fill_null("")
     different = cells.unique()
     places = cells.replace_strict(different, np.arange(len(different)), return_dtype=pl.Int64)
-    return different.str.normalize("NFKC").str.to_lowercase(), places.to_numpy()
+    return different.str.normalize("NFKC").str.to_lowercase(), places.to_numpy().astype(np.intp)
 
 
 def _matches(cells: pl.Series, pattern: re.Pattern[str]) -> pl.DataFrame:

@@ -115,8 +115,12 @@ def with_effects(
     words: Words,
 ) -> tuple[Effects, Result]:
     """Effects, and the result of a fit to what they leave. The two take a few turns."""
-    (formula, result), effects = fit(rows), Effects({})
-    if of_words := words.fit(rows, formula):
+    effects, of_words = Effects({}), []
+    if not words.model:
+        formula, result = fit(rows)
+        words.decide(rows, formula)
+    if words.model:
+        of_words = words.model.fit(rows)
         formula, result = fit(rows := Offset(added(*of_words))(rows))
     for _ in range(3 if coded else 0):
         residuals = (rows.y - formula.predict(rows.x))[:, 0]

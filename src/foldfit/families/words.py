@@ -23,9 +23,11 @@ from foldfit.linear.conjugate import conjugate_steps
 from foldfit.linear.formula import Formula
 
 _MOST_NUMBERS, _MOST_KNOTS, _ROWS_FOR_A_KNOT = 40, 8, 100
-_SIMULATIONS, _ROUNDS, _STEPS = 2, 6, 12  # more of any changes a test error by under 0.3%
-_LAST_STEPS, _SOLVED = 40, 1e-3
-_SIGN_CHANGES, _CLEAR, _JUDGED_ROWS = 40, 3.0, 20_000
+_SIMULATIONS, _ROUNDS = 2, (5, 1, 1)  # of learning the penalties, in the first few fits
+_STEPS, _LAST_STEPS, _SOLVED = 12, 40, 1e-3  # each solve goes on from the last, so needs few
+_SIGN_CHANGES, _JUDGED_ROWS = 60, 20_000
+_CLEAR, _CLEAR_AMONG_FEW, _FEW_CELLS = 3.0, 2.0, 60  # deviations, of which few cells cannot show 3
+_USUAL_SHARE = 0.98  # of the errors: a wild one would hide the rest
 
 
 def _sparse(codes: Indices, count: int, values: Floats | None = None) -> Any:
@@ -77,11 +79,15 @@ def words_stand_out(rows: Rows, text: WordSlots, formula: Formula) -> bool:
         return text.words > 0
     errors = (rows.y - formula.predict(x))[:, 0]
     errors = totals(cells, weights * errors) / (totals(cells, weights) + weights.mean())
+    errors -= errors.mean()
+    reach = np.quantile(np.abs(errors), _USUAL_SHARE)
+    errors = np.clip(errors, -reach, reach)
     signs = np.random.default_rng(0).choice([-1.0, 1.0], (len(errors), 1 + _SIGN_CHANGES))
     signs[:, 0], words = 1.0, _words(x[firsts], text)
     sums = words.T @ (signs * (errors - errors.mean())[:, None])
     real, *chance = 1 / (words.sum(axis=0) + 1) @ sums**2
-    return bool(real > np.mean(chance) * (1 + 1e-9) + _CLEAR * np.std(chance))
+    clear = _CLEAR if len(firsts) > _FEW_CELLS else _CLEAR_AMONG_FEW
+    return bool(real > np.mean(chance) * (1 + 1e-9) + clear * np.std(chance))
 
 
 class MixedModel:
@@ -100,6 +106,7 @@ class MixedModel:
         self.penalties = np.full(len(blocks), 0.3)  # in rows of the mean weight
         self.penalties[: len(texts) + len(coded)] = [3.0] * len(texts) + [10.0] * len(coded)
         self.effects = np.zeros((len(self.columns), 1 + _SIMULATIONS))
+        self._squares, self._rounds = self.design.power(2).T, iter(_ROUNDS)
         random = np.random.default_rng(0)
         self._noises = random.standard_normal((len(x), _SIMULATIONS))
         self._draws = random.standard_normal((len(self.columns), _SIMULATIONS))
@@ -124,7 +131,7 @@ class MixedModel:
         targets = np.hstack([y, drawn + self._noises / np.sqrt(weights[:, None])])
         self._solve(targets, weights, masses, _STEPS)
         left = weights @ (targets - self.design @ self.effects) ** 2
-        noise = left[0] / left[1:].mean() + 1e-12
+        noise = left[0] / left[1:].mean() + 1e-300
         real, *simulated = (self.penalties * totals(self.columns, b**2) for b in self.effects.T)
         # Both count degrees of freedom. One more on each side steadies a column that has few.
         self.penalties *= (np.mean(simulated, axis=0) + 1) / (real / noise + 1)
@@ -132,29 +139,26 @@ class MixedModel:
 
     def fit(self, rows: Rows) -> list[WordSum]:
         weights = rows.all_weights / rows.all_weights.mean()
-        y = rows.y - weights @ rows.y / len(rows)
-        spread = float(np.sqrt(weights @ y[:, 0] ** 2 / len(rows))) or 1.0
-        masses = self.design.power(2).T @ weights
-        for _ in range(1 if self.effects.any() else _ROUNDS):
-            self._learn_penalties(y / spread, weights, masses)
-        self._solve(y / spread, weights, masses, _LAST_STEPS)
+        y, masses = rows.y - weights @ rows.y / len(rows), self._squares @ weights
+        rounds = next(self._rounds, 0)
+        for _ in range(rounds):
+            self._learn_penalties(y, weights, masses)
+        self._solve(y, weights, masses, _LAST_STEPS if rounds else _STEPS)
         return [
-            WordSum([INPUT], text.start, text.stop, spread * self.effects[self.columns == n, 0])
-            for n, text in enumerate(self.texts)
+            WordSum([INPUT], text.start, text.stop, self.effects[self.columns == number, 0])
+            for number, text in enumerate(self.texts)
         ]
 
 
 class Words:
-    """Fits the words of one set of rows, as often as they are reweighted."""
+    """Of one set of rows. The first fit decides which columns have words that tell anything."""
 
     def __init__(self, slots: Slots) -> None:
-        self.slots = slots
-        self._model: MixedModel | None = None
+        self.slots, self.decided = slots, False
+        self.model: MixedModel | None = None
 
-    def fit(self, rows: Rows, formula: Formula) -> list[WordSum]:
-        """A node for each column whose words tell more than `formula` has."""
-        known = self._model.texts if self._model else []
-        texts = [t for t in self.slots.texts if t in known or words_stand_out(rows, t, formula)]
-        if texts != known:
-            self._model = MixedModel(rows, self.slots, texts)
-        return self._model.fit(rows) if self._model else []
+    def decide(self, rows: Rows, formula: Formula) -> None:
+        if not self.decided:
+            texts = [text for text in self.slots.texts if words_stand_out(rows, text, formula)]
+            self.model = MixedModel(rows, self.slots, texts) if texts else None
+        self.decided = True
