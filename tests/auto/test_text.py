@@ -15,13 +15,7 @@ from foldfit.encoding.schema import Slots, WordSlots
 from foldfit.families.words import MixedModel
 
 pytestmark = pytest.mark.filterwarnings("ignore::foldfit.FoldfitWarning")
-MODELS = dict(
-    zip(
-        ["Civic", "Accord", "Pilot", "Fit", "Ridge", "Odyssey"],
-        [10, 20, 30, 5, 40, 25],
-        strict=True,
-    )
-)
+MODELS = {"Civic": 10, "Accord": 20, "Pilot": 30, "Fit": 5, "Ridge": 40, "Odyssey": 25}
 TRIMS = {"LX": 0, "EX": 2, "Sport": 4, "Touring": 6}
 FILLERS = [first + second for first in ("cle", "fi", "ra", "lo") for second in "abcdefghij"]
 UNSEEN = {"age": 5.0, "title": "Civic EX Turbo 200HP"}
@@ -134,7 +128,7 @@ def test_categorical_keeps_a_column_whole():
             foldfit.fit(frame, "price", text="title", **options)
 
 
-def test_words_that_are_only_noise_do_not_flatter_the_test(rng):
+def test_rare_words_do_not_flatter_the_test(rng):
     """Each word is in two rows, so effects that had seen the test rows would half predict them."""
     pairs = [rng.permutation(2400) // 2 for _ in range(4)]
     notes = ["a{} b{} c{} d{}".format(*own) for own in zip(*pairs, strict=True)]
@@ -154,19 +148,8 @@ def test_a_stream_says_that_its_sample_gave_the_words(tmp_path):
 
 def test_the_commands_say_that_the_model_holds_words(run, tmp_path):
     cars(100).write_csv("cars.csv")
-    words = [
-        "fit",
-        "cars.csv",
-        "--target",
-        "price",
-        "--text",
-        "title",
-        "--alpha",
-        "0",
-        "--report",
-        "cars.html",
-    ]
-    outputs = run(*words).stdout, run("show", "cars.foldfit").stdout
+    command = "fit cars.csv --target price --text title --alpha 0 --report cars.html"
+    outputs = run(*command.split()).stdout, run("show", "cars.foldfit").stdout
     for output in (*outputs, (tmp_path / "cars.html").read_text(encoding="utf-8")):
         assert "contains words of the training data" in output
     assert (

@@ -31,6 +31,7 @@ NOT_TEXT = {
     "postcode": [
         f"SW{n % 9} {n % 7}{a}{b}" for n, (a, b) in enumerate(itertools.product("ABDEF", "JLNPQ"))
     ],
+    "stamp": [f"{n % 9}/{n % 7}/2017 {n % 5}:00" for n in range(100)],
     "shop": [f"Store {n}" for n in range(100)],
     "degree": ["High school", "Some college", "Bachelor degree", "Master degree"],
     "state": [*FAMILY, *GIVEN, "New York", "New Jersey", "North Dakota", "South Dakota"],
@@ -80,6 +81,7 @@ def test_figures_with_a_common_unit_become_numbers(pattern, new, expected):
     "pattern",
     [
         "{n} Main Street",
+        "{house} Elm Road",
         "{few}th Avenue",
         "part A{n}X",
         "v1.{few} beta",
@@ -88,7 +90,12 @@ def test_figures_with_a_common_unit_become_numbers(pattern, new, expected):
     ],
 )
 def test_house_numbers_ordinals_and_codes_are_not_figures(pattern):
-    assert figures([pattern.format(n=7 * n, few=n % 5 + 4) for n in range(100)], "") == {}
+    assert (
+        figures(
+            [pattern.format(n=7 * n, house=1500 + 11 * n, few=n % 5 + 4) for n in range(100)], ""
+        )
+        == {}
+    )
 
 
 def test_a_word_needs_two_rows_and_the_vocabulary_has_a_limit(monkeypatch):
@@ -109,31 +116,7 @@ def test_a_few_long_cells_do_not_widen_every_row():
     )
 
 
-PIECES = [
-    *[
-        "Civic",
-        "ex",
-        "É",
-        "東京",
-        "3",
-        "7",
-        "0",
-        "12",
-        "2014",
-        "000",
-        "hp",
-        "L",
-        "tb",
-        "GB",
-        "m2",
-        "sq",
-        "bed",
-        "th",
-        "x",
-        "_",
-    ],
-    *' ., -"%/\t',
-]
+PIECES = [*'É東370L_x ., -"%/\t', "Civic", "ex", "2014", "000", "hp", "tb", "GB", "m2", "sq", "th"]
 CELLS = st.lists(st.sampled_from(PIECES), max_size=12).map("".join)
 KNOWN = Text.learn(
     pl.Series(
@@ -145,7 +128,14 @@ KNOWN = Text.learn(
 @given(st.lists(CELLS, min_size=1, max_size=8))
 def test_a_cell_alone_gets_what_it_gets_in_a_batch(cells):
     alone = [KNOWN.encode_one(cell) for cell in cells]
-    np.testing.assert_array_equal(KNOWN.encode(pl.Series(cells)), alone)
+    np.testing.assert_array_equal(KNOWN.encode_many(pl.Series(cells)), alone)
+
+
+def test_so_does_one_in_any_script():
+    signs = [*map(chr, [*range(0x530), *range(0x2000, 0x2130)])]
+    cells = [f"{sign}ex{sign}civic 3hp{sign} {sign}4gb" for sign in signs] + signs
+    cells = [cell for cell in cells if words._ALIKE.fullmatch(cell.lower())]
+    np.testing.assert_array_equal(KNOWN.encode_many(pl.Series(cells)), [*map(KNOWN.encode_one, cells)])
 
 
 @given(st.lists(st.sampled_from(["civic", "ex", "é", "new", "3hp", "4gb", "2tb"]), min_size=1))

@@ -6,7 +6,9 @@ the rows to the reader.
 """
 
 import re
+import unicodedata
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from datetime import date, datetime, timedelta
 from typing import Any
 
@@ -23,7 +25,6 @@ _MOST_ROWS = 64
 _NUMBERS = frozenset([float, int, np.float64, np.int64, np.int32])
 _ISO = re.compile(r"\d{4}-\d\d-\d\d([ T]\d\d:\d\d(:\d\d)?)?")
 _WHOLE = re.compile(r"0|-?[1-9]\d{0,14}")
-_PHRASE = re.compile(r"(?=.*[a-z]{2})[ -~]* [ -~]*")  # which no table takes for a missing cell
 _EPOCH, _MICROSECOND = datetime(1970, 1, 1), timedelta(microseconds=1)
 
 Convert = Callable[[Any], float]  # raises LookupError for a cell that is not plain
@@ -62,8 +63,13 @@ def _phrase(column: Column, missing: list[str], level: Convert) -> Convert:
             if not (_is_blank(cell) and column.blank_share):
                 raise LookupError
             return level(cell) if column.levels else -1
-        key = " ".join(cell.lower().split())
-        return -1 if key not in keys and cell.isascii() and _PHRASE.fullmatch(key) else level(cell)
+        with suppress(LookupError):
+            return level(cell)
+        words = unicodedata.normalize("NFKC", cell).lower().split()
+        # One word, or none with a letter, may be a spelling of a missing cell.
+        if len(words) < 2 or " ".join(words) in keys or not any(map(str.isalpha, cell)):
+            raise LookupError
+        return -1
 
     return convert
 

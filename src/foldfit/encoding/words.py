@@ -1,9 +1,10 @@
 """A column of names or descriptions as words, and as the figures among them: 300.0HP, 3 bed.
 
-Nothing here sees the target. The patterns mean the same to Polars and to `re` on ASCII text.
+Nothing here sees the target.
 """
 
 import re
+import unicodedata
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
@@ -18,12 +19,13 @@ MOST_WORDS, MOST_WORDS_IN_A_CELL = 50_000, 256
 FEW_LEVELS = 12  # which are a fixed list of choices, however they are worded
 _MOST_FIGURES = 8
 _LEAST_FIGURE_SHARE, _FEWEST_FIGURE_ROWS = 0.05, 10  # below these, the words say as much
-_JUDGED_CELLS = 2000
+_JUDGED_CELLS, _FEW_CELLS = 2000, 32
 _LEAST_SHARING = 0.3  # of the different cells. Among states or countries, under 0.2 share a word.
 
 _UNSPACED = "\u3040-\u30ff\u3400-\u9fff"  # Japanese and Chinese, where each character is a word
 _SIGN, _LETTER = rf"[^\W_{_UNSPACED}]", r"[^\W\d_]"
 _WORD = re.compile(rf"\d+(?:[.,]\d+)+{_SIGN}*|{_SIGN}+|[{_UNSPACED}]|^$")  # "" is a blank's word
+_ALIKE = re.compile("[\t\n\r -~\u00a1-\u024f\u0390-\u045f\u2010-\u2027€]*")  # to Polars and `re`
 _UNIT = rf'{_LETTER}+[23]?\b|["%]'
 _PHRASE = re.compile(rf"\b\w*\d(?:[.,]\d+)*(?:[ -]?(?:{_UNIT}))?")  # that may be a figure
 _FIGURE = re.compile(
@@ -79,7 +81,8 @@ def _different(cells: pl.Series) -> tuple[pl.Series, Indices]:
     cells = cells.fill_null("")
     different = cells.unique()
     places = cells.replace_strict(different, np.arange(len(different)), return_dtype=pl.Int64)
-    return different.str.normalize("NFKC").str.to_lowercase(), places.to_numpy().astype(np.intp)
+    folded = different.str.normalize("NFKC").str.to_lowercase().str.strip_chars()
+    return folded, places.to_numpy().astype(np.intp)
 
 
 def _matches(cells: pl.Series, pattern: re.Pattern[str]) -> pl.DataFrame:
@@ -129,7 +132,9 @@ def _common_figures(cells: pl.Series, counts: Indices) -> Iterator[Figure]:
     # The counts of "3 bed" recur, and the house numbers of "120 Main Street" do not.
     counted = (5 * pl.col("values") <= pl.col("rows")) & (pl.col("values") <= 30)
     units = units.filter(pl.col("rows") >= fewest, pl.col("values") > 2)
+    houses = found.filter(~pl.col("sure"), value >= 100)["rows"].sum()  # of which some are 19xx
     units = units.filter((pl.col("sure") > 0.5) | counted)
+    units = units.filter((pl.col("unit") != _YEAR) | (pl.col("rows") > houses))
     for own in units.sort(-pl.col("rows"), "unit", "rank").head(_MOST_FIGURES).to_dicts():
         yield Figure(own["unit"], own["rank"], own["low"], own["high"], own["rows"] < counts.sum())
 
@@ -165,6 +170,11 @@ class Text:
         return pl.Series("match", self.words, pl.String).to_frame().with_row_index("code")
 
     def encode(self, cells: pl.Series) -> Floats:
+        if 0 < len(cells) <= _FEW_CELLS:
+            return np.array([self.encode_one(cell or "") for cell in cells])
+        return self.encode_many(cells)
+
+    def encode_many(self, cells: pl.Series) -> Floats:
         different, places = _different(cells)
         out = np.full((len(different), len(self.figures) + self.width), -1.0)
         values, codes = np.hsplit(out, [len(self.figures)])
@@ -183,9 +193,9 @@ class Text:
 
     def encode_one(self, cell: str) -> list[float]:
         """The same, without the millisecond that Polars takes to start."""
-        if not (cell.isascii() and cell.isprintable()):
-            return list(self.encode(pl.Series([cell]))[0])
-        cell, values = cell.lower(), list[float]()
+        if not _ALIKE.fullmatch(folded := unicodedata.normalize("NFKC", cell).lower()):
+            return list(self.encode_many(pl.Series([cell]))[0])
+        cell, values = folded.strip(), list[float]()
         found = {own[:2] for own in map(_figure, _PHRASE.findall(cell) * bool(self.figures)) if own}
         for figure in self.figures:
             own = sorted((value for unit, value in found if unit == figure.unit), reverse=True)
@@ -218,5 +228,7 @@ def is_text(name: str, cells: pl.Series) -> bool:
         pl.col("match").str.contains(rf"^{_LETTER}{{2,}}$"),
         pl.len().over("match").is_between(2, len(phrases) - 1),
     )
-    units = _figures(phrases).filter("sure", pl.len().over("unit") >= least)
+    units = _figures(phrases).filter(
+        "sure", pl.col("unit") != _YEAR, pl.len().over("unit") >= least
+    )
     return max(shared["cell"].n_unique(), units["cell"].n_unique()) >= least

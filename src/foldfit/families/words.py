@@ -23,6 +23,8 @@ from foldfit.linear.conjugate import conjugate_steps
 from foldfit.linear.formula import Formula
 
 _MOST_NUMBERS, _MOST_KNOTS, _ROWS_FOR_A_KNOT = 40, 8, 100
+# The first penalties, in rows. Where nothing tells a cell from its words, the words get more.
+_OF_WORDS, _OF_LEVELS, _OF_NUMBERS = 3.0, 10.0, 0.3
 _SIMULATIONS, _ROUNDS = 2, (5, 1, 1)  # of learning the penalties, in the first few fits
 _STEPS, _LAST_STEPS, _SOLVED = 12, 40, 1e-3  # each solve goes on from the last, so needs few
 _SIGN_CHANGES, _JUDGED_ROWS = 60, 20_000
@@ -103,8 +105,9 @@ class MixedModel:
         blocks.append(_sparse(np.zeros((len(x), 1), np.intp), 1))
         self.texts, self.design = texts, hstack(blocks, format="csr")
         self.columns = np.repeat(np.arange(len(blocks)), [block.shape[1] for block in blocks])
-        self.penalties = np.full(len(blocks), 0.3)  # in rows of the mean weight
-        self.penalties[: len(texts) + len(coded)] = [3.0] * len(texts) + [10.0] * len(coded)
+        self.penalties = np.full(len(blocks), _OF_NUMBERS)
+        self.penalties[: len(texts) + len(coded)] = _OF_LEVELS
+        self.penalties[: len(texts)] = _OF_WORDS
         self.effects = np.zeros((len(self.columns), 1 + _SIMULATIONS))
         self._squares, self._rounds = self.design.power(2).T, iter(_ROUNDS)
         random = np.random.default_rng(0)

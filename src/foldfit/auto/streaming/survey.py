@@ -191,13 +191,14 @@ def survey(
     whole table overturns what its first piece suggested."""
     plan, share = guess_plan(pieces, partial(first_plan, options), source, workers), 0.0
     roles = Roles.of(plan.header, options)
-    size = int(np.clip(cells // len(plan.wanted), 32_000, 100_000 if options.models else 500_000))
     while True:
         if misfits(plan):
             plan, found = settle_in_passes(pieces, plan, workers)
             conclude_reading(plan, found)
         pieces = plan.reading_text(pieces)
         reader, expected = _prepare(plan, pieces, workers, options)
+        width = len(plan.wanted) + sum(text.width for _, text in reader.schema.texts)
+        size = int(np.clip(cells // width, 32_000, 100_000 if options.models else 500_000))
         early, share = _early_pass(reader, options), max(share, 1.5 * size / expected)
         tally = _tally_all(reader, early, pieces, workers, share, size)
         (typed, draws, places), read = tally.sample[0], tally.found.rows
