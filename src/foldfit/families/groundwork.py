@@ -190,6 +190,11 @@ class Groundwork:
         """That under which the additive fit errs least. Those of least squares share summaries."""
         transforms, search = self._transforms(), self.search
         plain = [own for own in transforms if self._fitting_loss(own).is_quadratic]
+        if (
+            self.data.slots.texts
+            and self.base(self.data, transforms[0], in_fold=False).effects.words
+        ):
+            plain = []  # summaries leave out the words, which may be most of the fit
         others = [own for own in transforms if own not in plain]
 
         def summary(data: Dataset, terms: AdditiveTerms) -> Summary:
