@@ -86,8 +86,9 @@ def _different(cells: pl.Series) -> tuple[pl.Series, Indices]:
 
 
 def _matches(cells: pl.Series, pattern: re.Pattern[str]) -> pl.DataFrame:
-    """The `cell` and the `match`, in order."""
-    found = cells.str.extract_all(pattern.pattern).to_frame("match").with_row_index("cell")
+    """The `cell` and each different `match` in it, in order."""
+    lists = cells.str.extract_all(pattern.pattern).list.unique(maintain_order=True)
+    found = lists.to_frame("match").with_row_index("cell")
     return found.filter(pl.col("match").list.len() > 0).explode("match")
 
 
@@ -150,7 +151,7 @@ class Text:
     @staticmethod
     def learn(cells: pl.Series) -> "Text":
         different, places = _different(cells)
-        counts, found = np.bincount(places), _matches(different, _WORD).unique()
+        counts, found = np.bincount(places), _matches(different, _WORD)
         found = found.with_columns(rows=counts[found["cell"].to_numpy()])
         rows = pl.col("rows")
         common = found.group_by("match").agg(rows.sum()).filter(rows > 1, rows < len(cells))
@@ -184,7 +185,7 @@ class Text:
                 own = found.filter(unit=figure.unit, rank=figure.rank)
                 column[own["cell"].to_numpy()] = own["value"].clip(figure.low, figure.high)
         known = _matches(different, _WORD).join(self._vocabulary, "match", maintain_order="left")
-        cell, code = known.select("cell", "code").unique(maintain_order=True).to_numpy().T
+        cell, code = known.select("cell", "code").to_numpy().T
         lengths = np.bincount(cell)
         rank = np.arange(len(cell)) - (lengths.cumsum() - lengths)[cell]
         kept = rank < self.width
@@ -223,7 +224,7 @@ def is_text(name: str, cells: pl.Series) -> bool:
     least = _LEAST_SHARING * len(judged)
     if len(judged) <= FEW_LEVELS or len(phrases) < least or _names_people(name, judged):
         return False
-    words = _matches(phrases, _WORD).unique()
+    words = _matches(phrases, _WORD)
     shared = words.filter(
         pl.col("match").str.contains(rf"^{_LETTER}{{2,}}$"),
         pl.len().over("match").is_between(2, len(phrases) - 1),
