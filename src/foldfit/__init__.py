@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from foldfit.bases import Fourier, Polynomial, RadialBasis, Spline
     from foldfit.estimators.auto import AutoRegressor
     from foldfit.estimators.curves import bias_variance, learning_curve
+    from foldfit.estimators.gaussian_process import GaussianProcessRegressor
     from foldfit.estimators.kernel import KernelRegressor
     from foldfit.estimators.knn import KNNRegressor
     from foldfit.estimators.linear import LinearRegressor
@@ -19,6 +20,7 @@ __all__ = [
     "AutoRegressor",
     "FoldfitWarning",
     "Fourier",
+    "GaussianProcessRegressor",
     "InputError",
     "KNNRegressor",
     "KernelRegressor",
@@ -41,6 +43,7 @@ _HOMES = {
     "bases": ("Fourier", "Polynomial", "RadialBasis", "Spline"),
     "estimators.auto": ("AutoRegressor",),
     "estimators.curves": ("bias_variance", "learning_curve"),
+    "estimators.gaussian_process": ("GaussianProcessRegressor",),
     "estimators.kernel": ("KernelRegressor",),
     "estimators.knn": ("KNNRegressor",),
     "estimators.linear": ("LinearRegressor",),

@@ -2,9 +2,9 @@
 
 import numpy as np
 import pytest
+from foldfit.families.distance import _likelihood_gradient
 
 from foldfit.blocks.rows import Rows
-from foldfit.families.distance import _likelihood_gradient
 from foldfit.families.effects import fit_effects
 from foldfit.local.kriging import Kriging
 from foldfit.local.points import Points

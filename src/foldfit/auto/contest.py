@@ -13,6 +13,7 @@ from foldfit.auto.judging import has_heavy_tail, judge_for
 from foldfit.auto.options import BLEND, Options
 from foldfit.auto.tuning import Entry, EveryRow, Ties, folds_of, tune
 from foldfit.blocks.rows import Floats, Splits
+from foldfit.blocks.threads import parallel_map
 from foldfit.encoding.dataset import Dataset
 from foldfit.encoding.schema import Schema, as_dates
 from foldfit.families import FAMILIES, Family, Member
@@ -213,6 +214,7 @@ def run_contest(
     by_sums = options.loss.is_quadratic and data.exposures is None
     if every_row and textbook and by_sums and all(isinstance(own, Formula) for own in families[1:]):
         errors_of, ties = every_row[0], _ties(search, every_row[1])
+    parallel_map(lambda own: own.prepare(search), families)
     entries = [tune(own, search, ties, blends=blends, every_row=errors_of) for own in families]
     rivals = [own for own in entries if own.family.name in named] or _without_needless_mean(entries)
     outcomes = [{entry.family.name: 1.0} for entry in rivals]

@@ -8,6 +8,7 @@ from functools import cached_property
 import numpy as np
 
 from foldfit.bases.basis import Terms
+from foldfit.bases.piecewise import interpolate, padded_knots
 from foldfit.blocks.kernels import kernel
 from foldfit.blocks.rows import Floats, Indices, Matrix
 
@@ -18,15 +19,7 @@ def _cosines(x: Floats, knots: Floats, angles: Floats, places: Indices, out: Flo
     for column in range(len(x)):
         first = places[column, 0]
         for row in range(x.shape[1] if first >= 0 else 0):
-            value, at, step = x[column, row], 0, knots.shape[1] // 2
-            while step:  # the knots are padded with infinity to a power of two
-                at += step * (knots[column, at + step] <= value)
-                step //= 2
-            share = max(value - knots[column, at], 0.0) / (
-                knots[column, at + 1] - knots[column, at]
-            )
-            rise = angles[column, at + 1] - angles[column, at]
-            out[first, row] = math.cos(angles[column, at] + share * rise)
+            out[first, row] = math.cos(interpolate(x[column, row], knots, angles, column))
         for frequency in range(1, places.shape[1]):
             term, last = places[column, frequency], places[column, frequency - 1]
             if term < 0:
@@ -85,13 +78,9 @@ class CosineTerms(Terms):
     @cached_property
     def _packed(self) -> tuple[Floats, Floats, Indices]:
         columns = len(self.origins)
-        width = 1 << max(map(len, self.knots), default=1).bit_length()
-        knots, angles = np.full((columns, width), np.inf), np.zeros((columns, width))
-        for column, (own, at) in enumerate(zip(self.knots, self.angles, strict=True)):
-            knots[column, : len(own)], angles[column, : len(own)] = own, at
         places = np.full((columns, self.cosines.max(initial=1)), -1, np.intp)
         places[self.waves[::-1]] = np.arange(2 * columns, self.count)
-        return knots, angles, places
+        return *padded_knots(self.knots, self.angles), places
 
     def warped(self, x: Floats) -> Floats:
         warped = (np.arcsinh((x - self.origins) / self.units) - self.centres) / self.spreads

@@ -69,8 +69,15 @@ def _automatic_width(centres: Floats, shape: str) -> float:
 def bump(squared: Any, shape: int) -> Any:
     """A vector of terms from squared distances. `shape` indexes `SHAPES`."""
     distance = squared * 0.5 if shape == 0 else root(squared)
-    decay = power_of_two(distance * -_LOG2_E)
-    return multiply_add(distance, decay, decay) if shape == 2 else decay
+    fall = power_of_two(distance * -_LOG2_E)
+    return multiply_add(distance, fall, fall) if shape == 2 else fall
+
+
+@helper
+def decay(logarithm: Any, exponent: float) -> tuple[Any, Any]:
+    """Vectors of r^exponent and exp(-r^exponent), from log2 of r^2."""
+    power = power_of_two(logarithm * (exponent / 2))
+    return power, power_of_two(power * -_LOG2_E)
 
 
 @helper

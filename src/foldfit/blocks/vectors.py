@@ -293,6 +293,43 @@ def power_of_two(exponent: Any) -> Any:
     return _raise_exponent(multiply_add(series, part, _T0), rounded)
 
 
+_ROOT_HALF_BITS = int(np.float64(0.5**0.5).view(np.int64))
+
+
+@_primitive
+def _split_exponent(_: Any, vector: Any) -> Any:
+    """(m, e) with each lane m * 2**e, where e is whole and m is within root 2 of 1."""
+
+    def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        kind, integers = values[0].type, ir.VectorType(_INT64, vector.lanes)
+        rounder = kind([_ROUNDER] * vector.lanes)
+        start, places = (integers([own] * vector.lanes) for own in (_ROOT_HALF_BITS, 52))
+        bits = builder.bitcast(values[0], integers)
+        power = builder.ashr(builder.sub(bits, start), places)
+        rest = builder.bitcast(builder.sub(bits, builder.shl(power, places)), kind)
+        whole = builder.bitcast(builder.add(builder.bitcast(rounder, integers), power), kind)
+        parts = [rest, builder.fsub(whole, rounder)]
+        return context.make_tuple(builder, signature.return_type, parts)
+
+    return types.UniTuple(vector, 2)(vector), lower
+
+
+_L0, _L1, _L2, _L3 = np.linalg.solve(
+    np.vander(_SQUARES := (np.cos((np.arange(4) + 0.5) * np.pi / 8) * 0.1716) ** 2, None, True),
+    2 * np.arctanh(_SQUARES**0.5) / _SQUARES**0.5 / math.log(2),
+).tolist()  # log2 m = 2 artanh(s) / ln 2, for s = (m - 1) / (m + 1)
+
+
+@helper
+def log_two(vector: Any) -> Any:
+    """Of positive float64 lanes, within 1e-9."""
+    rest, power = _split_exponent(vector)
+    ratio = (rest - 1.0) / (rest + 1.0)
+    square = ratio * ratio
+    series = multiply_add(multiply_add(multiply_add(square, _L3, _L2), square, _L1), square, _L0)
+    return multiply_add(series, ratio, power)
+
+
 def aligned(shape: tuple[int, ...], dtype: Any = np.float64) -> NDArray[Any]:
     """Zeros that start on a cache line, so that no vector straddles two."""
     size = math.prod(shape) * np.dtype(dtype).itemsize

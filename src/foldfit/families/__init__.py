@@ -5,16 +5,15 @@ filling          missing numbers and levels as columns, for every family
 effects          shrunken effects for categories of many levels
 transforms       of the target
 formula          what the families of plain least squares share
-groundwork       what the flexible ones share: an additive fit and a learned `distance`
+groundwork       what the flexible ones share: an additive fit, and `closeness`
 """
 
 from foldfit.errors import InputError, suggestion
 from foldfit.families.additive import Additive
 from foldfit.families.family import Family, Member
-from foldfit.families.gaussian_process import GaussianProcess
+from foldfit.families.gaussian_process import GaussianProcess, RegressionKriging
 from foldfit.families.kernel import Kernel
 from foldfit.families.knn import NearestNeighbours
-from foldfit.families.kriging import RegressionKriging
 from foldfit.families.lasso import Lasso
 from foldfit.families.learned_kernel import LearnedKernel
 from foldfit.families.linear import Linear

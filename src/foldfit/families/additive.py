@@ -28,7 +28,6 @@ class Additive(Flexible):
     sentence = "a smooth curve for each column, added up"
     settings = Flexible.settings | {"smoothing": check_amount}
     searched = "smoothing", (0.1, 1.0, 10.0)
-    needs_distance = False
 
     def predict(self, work: Groundwork, base: Base, grid: list[Settings], x: Floats) -> Floats:
         return predict_each([_formula(base, base.summary, own) for own in grid], x)

@@ -1,20 +1,19 @@
-"""What the flexible families share: a transform of the target, an additive fit, and distances."""
+"""What the flexible families share: a transform of the target and an additive fit."""
 
 from abc import abstractmethod
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar
 
 import numpy as np
 
 from foldfit.blocks.lazy import lazy
 from foldfit.blocks.paths import SplitPath
-from foldfit.blocks.rows import Floats, Mask, Rows
+from foldfit.blocks.rows import Floats, Rows
 from foldfit.blocks.threads import parallel_map
 from foldfit.encoding.dataset import Dataset
 from foldfit.errors import InputError, check_choice
 from foldfit.families.blocks import Blocks
-from foldfit.families.distance import Features, Metric, learn_metric
 from foldfit.families.effects import Effects, refined, with_effects
 from foldfit.families.family import Check, Family, Member, PerSplit, Search, Settings
 from foldfit.families.smooth import AdditiveTerms, predict_each, smooth_fit
@@ -22,23 +21,14 @@ from foldfit.families.spread import Clues, following
 from foldfit.families.steps import Working, reweighting, smooth_stand_in
 from foldfit.families.transforms import LOG_LINK, TRANSFORMS, Aim, Transform
 from foldfit.graph.building import added, exponential, formula_node
-from foldfit.graph.nodes import Clip, Function, Node, Product, Sum
+from foldfit.graph.nodes import Clip, Node, Product, Sum
 from foldfit.linear.formula import Formula
 from foldfit.linear.summary import Summary, summarise
 from foldfit.losses import SQUARED, Deviance, Loss, Pinball
 
 MEAN_POWER = 1.5  # of a deviance that stands in for squared error: between counts and sizes
-_SMALL = 2000  # rows, below which each fold tunes its own additive fit
-_ROWS_FOR_A_COLUMN = 15  # with fewer, a distance learned from all rows would flatter every fold
-_MOST_COLUMNS = 48  # in a distance
-_METRIC_ROWS = 20_000
+FEW_ROWS = 2000  # below which each fold tunes its own additive fit
 _LEAST_SHARE = 0.05  # of the additive fit's mean, that a correction under a log link may leave
-_FAINTEST = 0.015  # of a feature's spread in the distance: less would only slow the search
-
-
-class Metrics(NamedTuple):
-    far: Metric  # for a model of the whole table
-    near: Metric  # for one of the additive fit's residuals
 
 
 @dataclass(frozen=True)
@@ -52,6 +42,7 @@ class Base:
     variances: Floats
     formula: Formula
     working: Working | None = None  # that made those rows, unless the fit is by least squares
+    learned: dict[Any, Any] = field(default_factory=dict, init=False)  # by families, from it
 
     @staticmethod
     def fit(data: Dataset, terms: AdditiveTerms, variances: Floats | None, loss: Loss) -> "Base":
@@ -98,58 +89,32 @@ class Base:
         return formula_node(self.terms.parts, self.formula)
 
     @lazy
-    def features(self) -> Features:
-        return Features.of(self.terms, self.formula.coefficients[:, 0], self.rows.x)
+    def _column_effects(self) -> tuple[Floats, list[Floats], Floats]:
+        terms, coefficients = self.terms, self.formula.coefficients[:, 0]
+        count, numbers = terms.curves.count, len(terms.filling.means)
+        curves = np.zeros((count, numbers))
+        curves[np.arange(count), terms.curves.owners] = coefficients[:count]
+        spreads, levels = list((terms.parts[0].evaluate(self.rows.x[:2000]) @ curves).std(0)), []
+        for column, mixtures in enumerate(terms.filling.one_hot.tables, numbers):
+            effect = mixtures @ coefficients[terms.owners == column]
+            levels.append(effect - effect[-1])
+            spreads.append(np.sqrt(mixtures[-1] @ levels[-1][:-1] ** 2))
+        return curves, levels, np.array(spreads)
 
-    def place(self, metric: Metric) -> Node:
-        return self.features.node(metric.scales)
+    @property
+    def curves(self) -> Floats:
+        """The numbers' terms x numbers, which gives each number's effect."""
+        return self._column_effects[0]
 
-    def rounded_place(self, metric: Metric) -> Node:
-        """For a search of neighbours, in which equal rows must be equal to the last bit."""
-        return Function([self.place(metric)], "float32")
+    @property
+    def level_effects(self) -> list[Floats]:
+        """By dense category, with a last 0 for an unseen level."""
+        return self._column_effects[1]
 
-    def _worth_a_distance(self, sample: Rows, residuals: Floats) -> Mask:
-        """Of many columns, those with the largest effects, and those that seem to interact.
-
-        A product of two columns has no additive effect, but its residuals grow with either one.
-        """
-        ranks = np.argsort(np.argsort(-self.features.importance, kind="stable"))
-        if len(ranks) > _MOST_COLUMNS:
-            sizes = np.abs(residuals[:, 0])
-            reach = np.abs(self.terms.curves.warped(self.terms.filling.numbers(sample.x)))
-            scores = np.abs((sizes - sizes.mean()) @ reach) / (
-                reach.std(axis=0) * sizes.std() + 1e-300
-            )
-            strongest = np.argsort(-scores)[: _MOST_COLUMNS // 6]
-            ranks[strongest[scores[strongest] > 3 * len(sizes) ** 0.5]] = 0
-        return ranks < _MOST_COLUMNS
-
-    @lazy
-    def metrics(self) -> Metrics:
-        (columns, groups), sample = self.features.layout(), self.rows.take(slice(_METRIC_ROWS))
-        if not len(columns):
-            raise InputError("A distance needs a column of numbers, or a category of few levels.")
-        targets, trend = (sample.y, sample.y - self.node.transform(sample.x)), self.data.slots.trend
-        used = self._worth_a_distance(sample, targets[1])[columns] & ~self.features.repeats()
-        if (used & (columns != trend)).any():  # what happened on some day says little of later ones
-            used &= columns != trend
-        x = self.features.node(used.astype(np.float64)).transform(sample.x)
-        start, small = np.full(x.shape[1], len(np.unique(groups[used])) ** -0.5), len(x) < _SMALL
-        efforts: list[dict[str, Any]] = [
-            {"shape": "matern", "pool": 4000, "block": 160 if small else 224},
-            {"shape": "laplace", "pool": _METRIC_ROWS, "block": 112},
-        ]
-
-        def learn(which: int) -> Metric:
-            rows = Rows(x, targets[which], sample.weights)
-            metric = learn_metric(
-                rows, groups[used], start, steps=20 if small else 80, **efforts[which]
-            )
-            reach, scales = metric.scales * x.std(axis=0), np.zeros(len(used))
-            scales[used] = metric.scales * (reach >= min(_FAINTEST, reach.max()))
-            return Metric(scales, metric.noise)
-
-        return Metrics(*parallel_map(learn, range(2)))
+    @property
+    def importance(self) -> Floats:
+        """The spread of each number's effect, and then of each dense category's."""
+        return self._column_effects[2]
 
 
 class Groundwork:
@@ -160,8 +125,7 @@ class Groundwork:
         self.terms, self._bases = AdditiveTerms.learn(self.data), dict[Any, Base]()
         self._variances: dict[str, Floats] = {}
         self.transform = self._choose_transform()
-        columns = len(np.unique(self.terms.owners))
-        self._crowded = len(self.data) < min(_ROWS_FOR_A_COLUMN * columns, _SMALL)
+        self.whole = self.base(self.data, self.transform, in_fold=False)
 
     def _terms_for(self, train: Dataset) -> AdditiveTerms:
         """Knots in a forecast's future would leave the curves there unconstrained."""
@@ -229,29 +193,18 @@ class Groundwork:
         if (key := (data.places.tobytes(), transform.name)) not in self._bases:
             same = np.array_equal(data.places, self.data.places)
             terms = self._terms_for(data) if in_fold or same else AdditiveTerms.learn(data)
-            own = in_fold and len(self.data) < _SMALL
+            own = in_fold and len(self.data) < FEW_ROWS
             variances = None if own else self._variances.get(transform.name)
             loss = self._fitting_loss(transform)
             self._bases[key] = Base.fit(data.then(transform), terms, variances, loss)
         return self._bases[key]
 
     @lazy
-    def whole(self) -> Base:
-        return self.base(self.data, self.transform, in_fold=False)
-
-    @lazy
-    def metrics(self) -> Metrics:
-        return self.whole.metrics
-
-    @lazy
     def ranked(self) -> list[int]:
         """The matrix's numbers and dense codes, those with the largest effects first."""
         slots = self.data.slots
         every = np.array([*range(len(slots.numbers)), *dict(slots.coded("dense"))], np.intp)
-        return list(every[np.argsort(-self.whole.features.importance, kind="stable")])
-
-    def metrics_for(self, fold: Base) -> Metrics:
-        return fold.metrics if self._crowded else self.metrics
+        return list(every[np.argsort(-self.whole.importance, kind="stable")])
 
 
 def _check_transform(flag: str, name: Any) -> Any:
@@ -264,7 +217,6 @@ class Flexible(Family):
 
     settings: ClassVar[dict[str, Check]] = {"target_transform": _check_transform}
     searched: ClassVar[tuple[str, tuple[float, ...]]]  # a setting and its values
-    needs_distance: ClassVar[bool] = True
     preferred = {"smoothing": 1}  # the likelihood's own choice is the steadier
 
     @abstractmethod
@@ -295,8 +247,6 @@ class Flexible(Family):
 
     def paths(self, search: Search, grid: list[Settings]) -> list[SplitPath]:
         work = search.shared(Groundwork)
-        if self.needs_distance:
-            _ = work.metrics  # before the folds, whose threads would each learn it
 
         def predict(train: Dataset, x: Floats) -> Floats:
             base = work.base(train.without_copies, work.transform, in_fold=True)

@@ -16,6 +16,7 @@ from typing import Any
 import numpy as np
 
 from foldfit.bases.cosine import CosineTerms
+from foldfit.bases.piecewise import PiecewiseTerms
 from foldfit.bases.polynomial import PolynomialTerms
 from foldfit.bases.radial import RadialTerms
 from foldfit.bases.spline import SplineTerms
@@ -28,6 +29,7 @@ from foldfit.graph.fitted import Fitted
 from foldfit.graph.intervals import Intervals
 from foldfit.graph.neighbours import Neighbours, Rule, StoredNeighbours, stores_of
 from foldfit.graph.stored_rows import StoredRows
+from foldfit.process.patches import Patches
 
 FORMAT_VERSION = 2
 MOST_UNPACKED_BYTES = 16 * 10**9
@@ -46,6 +48,7 @@ KINDS: dict[str, type] = {
     "basis": nodes.Basis,
     "affine": nodes.Affine,
     "kernel sum": nodes.KernelSum,
+    "patch sum": nodes.PatchSum,
     "neighbours": Neighbours,
     "stored neighbours": StoredNeighbours,
     "sum": nodes.Sum,
@@ -54,12 +57,14 @@ KINDS: dict[str, type] = {
     "clip": nodes.Clip,
     "function": nodes.Function,
     "guard": nodes.Guard,
+    "patches": Patches,
     "rule": Rule,
     "stored rows": StoredRows,
     "polynomial terms": PolynomialTerms,
     "spline terms": SplineTerms,
     "radial terms": RadialTerms,
     "cosine terms": CosineTerms,
+    "piecewise terms": PiecewiseTerms,
 }
 _KIND_OF = {cls: kind for kind, cls in KINDS.items()}
 

@@ -23,6 +23,7 @@ class Rule:
     noise: float = 0.0
     level: float | None = None  # of the quantile that stands in for an average
     relative: bool = False  # whether rows then weigh less the larger their targets
+    exponent: float = 1.0  # of kriging's kernel
 
     def under(self, loss: Loss) -> "Rule":
         return (
@@ -46,7 +47,7 @@ class Rule:
             smoother = Smoother(rows, self.size / self.scales)
             return lambda queries: smoother.predict(queries)[0, :, 0]
         if self.method == "kriging":
-            kriging = Kriging(Points.of(rows, always_merge=True), self.noise)
+            kriging = Kriging(Points.of(rows, always_merge=True), self.noise, self.exponent)
             return lambda queries: kriging.predict(queries, int(self.size))[:, -1]
         neighbourhood = Neighbourhood(rows, Voting(), (0 * self.scales, self.scales), counts=counts)
         return lambda queries: neighbourhood.predict(queries, [int(self.size)])[0, :, 0]

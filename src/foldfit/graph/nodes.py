@@ -15,6 +15,7 @@ from foldfit.bases.radial import RadialTerms
 from foldfit.blocks.rows import Floats, Indices
 from foldfit.blocks.threads import one_blas_thread, parallel_map, spans
 from foldfit.linear.summary import block_rows
+from foldfit.process.patches import Patches
 
 _BATCH = 2**18  # rows that a search takes at once
 _FEW_ROWS = 32  # below which a call to NumPy costs more than its work
@@ -169,7 +170,7 @@ class Lookup(Node):
 
 @dataclass(frozen=True, eq=False)
 class Basis(Node):
-    """Legendre products, B-splines or cosine series of its input."""
+    """Legendre products, B-splines, cosine series or piecewise-linear functions of its input."""
 
     terms: Terms
 
@@ -207,6 +208,18 @@ class KernelSum(Node):
 
     def apply(self, x: Floats) -> Floats:
         return self.bumps.weighted_sum(x, self.weights)[:, None]
+
+
+@dataclass(frozen=True, eq=False)
+class PatchSum(Node):
+    """The same over the patch of points that a query's cell has."""
+
+    patches: Patches
+    holds_rows = True
+    width = 1
+
+    def apply(self, x: Floats) -> Floats:
+        return self.patches.predict(x)[:, None]
 
 
 @dataclass(frozen=True, eq=False)

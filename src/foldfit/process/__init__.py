@@ -1,0 +1,6 @@
+"""Gaussian process regression on arrays.
+
+covariance   the kernel exp(-distance^exponent), as compiled loops
+embedding    where rows are placed, learned by the marginal likelihood
+patches      exact fits to overlapping parts of the rows, whose coefficients are stored
+"""
