@@ -1,0 +1,170 @@
+"""Where factors join the search, which pair gets them, and what they predict."""
+
+import numpy as np
+import polars as pl
+import pytest
+from reference.ratings import labelled, ratings
+
+import foldfit
+from foldfit.auto import policy
+from foldfit.auto.options import Options
+from foldfit.auto.preparing import prepare_table
+from foldfit.auto.streaming import blocks as streamed
+from foldfit.families import factors, pairing
+from foldfit.families.blocks import InMemory
+from foldfit.graph.products import multiplied_slots
+from foldfit.tables.sources import Source
+
+pytestmark = pytest.mark.filterwarnings("ignore::foldfit.FoldfitWarning")
+
+
+@pytest.fixture(autouse=True)
+def short_chains(monkeypatch):
+    monkeypatch.setattr(factors, "_FEWEST_ROUNDS", 40)
+    monkeypatch.setattr(factors, "_MOST_ROUNDS", 40)
+
+
+def fit(table, **options):
+    return foldfit.fit(table, "y", **{"models": ["factors"], "folds": 2} | options)
+
+
+def blocks_of(table, **given):
+    options = Options.of("y", given)
+    return InMemory(prepare_table(Source(table, options.reading), options).data)
+
+
+def pair_of(model):
+    fitted = model._fitted
+    return {fitted.schema.owners[slot].name for slot in multiplied_slots(fitted.prediction)}
+
+
+def test_the_default_finds_tastes_and_a_saved_model_keeps_them(tmp_path):
+    model, new = fit(labelled(ratings()), models=None), labelled(ratings(seed=1))
+    assert model.summary["chosen"] == "factors"
+    assert "(a by b)" in model.summary["description"][0]
+    assert model.score(new)["rmse"] < 0.38
+    model.save(tmp_path / "model")
+    loaded = foldfit.load(tmp_path / "model")
+    np.testing.assert_array_equal(loaded.predict(new), model.predict(new))
+    assert loaded.predict(new.row(0, named=True)) == pytest.approx(model.predict(new)[0], rel=1e-12)
+
+
+@pytest.mark.parametrize(
+    "table",
+    [
+        ratings(),
+        labelled(ratings()),
+        labelled(ratings(items=12)),
+        ratings().rename({"a": "userId", "b": "movieId"}),
+        ratings(effects=0),
+        ratings().with_columns(y=pl.col("y") + pl.col("a") / 20),
+    ],
+    ids=["numbers", "text", "few items", "identifiers", "no effects", "numbered by merit"],
+)
+def test_tastes_show_whatever_the_columns_are(table):
+    assert policy.shows_tastes(blocks_of(table))
+
+
+@pytest.mark.parametrize(
+    "table",
+    [
+        labelled(ratings(8000, tastes=0)),
+        ratings(8000, tastes=0, effects=0, noise=1).with_columns(
+            y=pl.col("y") + (pl.col("a") - 60) * (pl.col("b") - 40) / 2000
+        ),
+        labelled(ratings()).with_columns(b=pl.col("a").str.to_uppercase()),
+        labelled(ratings(items=5)),
+    ],
+    ids=["only effects", "two quantities", "one category twice", "too few levels"],
+)
+def test_other_tables_stay_out_of_the_search(table):
+    assert not policy.shows_tastes(blocks_of(table))
+
+
+def test_a_table_without_a_pair_is_refused():
+    with pytest.raises(foldfit.InputError, match="two different categories"):
+        fit(ratings(200, items=5))
+
+
+def test_the_pair_is_chosen_from_the_data_beside_other_columns(rng):
+    def table(seed):
+        shop, x = rng.integers(0, 200, 4000), rng.uniform(-2, 2, 4000)
+        return ratings(seed=seed).with_columns(
+            title=pl.format("the {}", "b"),
+            shop=pl.Series(np.char.add("shop ", shop.astype(str))),
+            count=rng.integers(0, 300, 4000),
+            x=x,
+            y=pl.col("y") + np.sin(2 * x) + np.cos(shop**2),
+        )
+
+    model = fit(table(0))
+    assert pair_of(model) in ({"a", "b"}, {"a", "title"})
+    assert model.score(table(1))["rmse"] < 0.52
+
+
+def test_categories_that_rarely_repeat_or_that_nest_are_not_one(rng):
+    x = np.column_stack([rng.integers(0, 10**5, (3000, 2)), np.zeros(3000)])
+    x[:, 2] = x[:, 0] // 100
+    first, *others = (pairing.Category(slot, 10**5, False) for slot in range(3))
+    assert not any(pairing._are_one(x, first, other) for other in others)
+
+
+def test_an_unseen_level_falls_back_to_the_effects():
+    model = fit(labelled(ratings()))
+    viewers, items = [f"viewer {n}" for n in range(120)], [f"item {n}" for n in range(80)]
+    every = pl.DataFrame({"a": [*viewers, "new"]}).join(
+        pl.DataFrame({"b": [*items, "new"]}), how="cross", maintain_order="left_right"
+    )
+    grid = model.predict(every).reshape(len(viewers) + 1, -1)
+    assert grid[-1] == pytest.approx(grid[:-1].mean(axis=0), abs=0.03)
+    assert grid[:, -1] == pytest.approx(grid[:, :-1].mean(axis=1), abs=0.03)
+
+
+def test_the_order_of_rows_and_the_units_change_nothing():
+    table = ratings().with_columns(w=1.0)
+    first = fit(table).predict(table)
+    np.testing.assert_array_equal(fit(table.reverse(), threads=1).predict(table), first)
+    huge = table.with_columns(pl.col("y", "w") * 2.0**160)
+    assert fit(huge, weights="w").predict(table) / 2.0**160 == pytest.approx(first, abs=0.02)
+
+
+def test_weights_count():
+    good, bad = ratings().with_columns(w=1.0), ratings(noise=5, seed=2).with_columns(w=0.004)
+    assert fit(pl.concat([good, bad]), weights="w").score(ratings(seed=1))["rmse"] < 0.4
+
+
+@pytest.mark.parametrize("option", ["group", "time"])
+def test_groups_and_times(rng, option):
+    model = fit(ratings().with_columns(day=rng.integers(0, 300, 4000)), **{option: "day"})
+    assert pair_of(model) == {"a", "b"}
+    assert model.summary["test"]["rmse"] < 0.45
+
+
+@pytest.fixture(scope="module")
+def large(tmp_path_factory):
+    """A sample of it has under three ratings by each viewer."""
+    path = tmp_path_factory.mktemp("ratings") / "large.parquet"
+    ratings(160_000, 12_000, 1000).write_parquet(path)
+    return path
+
+
+def test_a_sample_does_not_hide_tastes_from_a_streamed_fit(large):
+    model = fit(large, models=["linear", "factors"], memory="60MB")
+    assert model.summary["chosen"] == "factors"
+    assert model.score(ratings(5000, 12_000, 1000, seed=1))["rmse"] < 0.5
+
+
+def test_rows_beyond_the_memory_are_sampled_and_that_is_said(tmp_path, monkeypatch):
+    monkeypatch.setattr(streamed, "_LEAST_GATHERED", 10_000 * factors.ROW_BYTES)
+    ratings(40_000).write_parquet(tmp_path / "r.parquet")
+    model = fit(tmp_path / "r.parquet", memory="4MB")
+    assert any("about 10,000 rows" in note for note in model.summary["notes"])
+    assert model.score(ratings(seed=1))["rmse"] < 0.4
+
+
+def test_streamed_equals_in_memory(tmp_path):
+    table = labelled(ratings(40_000, 400, 300))
+    table.reverse().write_csv(tmp_path / "r.csv")
+    whole, pieces = fit(table), fit(tmp_path / "r.csv", memory="4MB")
+    assert "streamed" in pieces.summary["notes"][-1]
+    assert np.std(pieces.predict(table) - whole.predict(table)) < 0.03
