@@ -96,9 +96,12 @@ def test_no_family_learns_from_the_test_rows(rng, monkeypatch, name):
     x, found, conclude = rng.normal(size=(2200, 2)), [], training.conclude
     y = np.exp(np.sin(2 * x[:, 0]) + rng.normal(0, 0.2, 2200))
     monkeypatch.setattr(training, "conclude", lambda *a: found.append(a[1]) or conclude(*a))
+    pair = {own: rng.integers(0, 40, 2200) for own in ("userId", "itemId") if name == "factors"}
     for _ in range(2):
-        data = table(x, y, t=np.arange(2200))
-        foldfit.fit(data, "y", time="t", use=["column_0", "column_1"], models=[name])
+        data = table(x, y, t=np.arange(2200), **pair)
+        foldfit.fit(data, "y", time="t", use=["column_0", "column_1", *pair], models=[name])
+        for codes in pair.values():  # not even who rated what
+            codes[-200:] = 0
         y[-400:], x[-200:] = 9 * y[-400:][::-1], 5 * x[-200:] + 2
     first, second = (own.predictions[np.argsort(own.data.places)][:-200] for own in found)
     assert len(first) >= 200

@@ -20,11 +20,14 @@ pytestmark = pytest.mark.filterwarnings("ignore::foldfit.FoldfitWarning")
 every_family = pytest.mark.parametrize("name", FAMILIES)
 
 
-def table(rows=300, seed=0):
+def table(rows=300, seed=0, name=""):
+    """With two categories of many levels for the family that needs them."""
     random = np.random.default_rng(seed)
     (a, b), kind = random.uniform(-2, 2, (2, rows)), random.choice(["p", "q", "r"], rows)
     y = np.sin(2 * a) + a + b / 2 + (kind == "p") + random.normal(0, 0.2, rows)
-    return pl.DataFrame({"a": a, "b": 1000 * b, "kind": kind, "y": y})
+    pair = {"userId": np.arange(rows) % 11, "itemId": np.arange(rows) % 13}
+    columns = {"a": a, "b": 1000 * b, "kind": kind, "y": y}
+    return pl.DataFrame(columns | pair if name == "factors" else columns)
 
 
 def line_of(summary, name):
@@ -34,7 +37,7 @@ def line_of(summary, name):
 @every_family
 def test_a_path_equals_a_refit_at_each_setting(name):
     family, options = FAMILIES[name], Options.of("y", {"folds": 3, "target_transform": "none"})
-    data = prepare_table(Source(table(), options.reading), options).data
+    data = prepare_table(Source(table(name=name), options.reading), options).data
     search = search_for(data, [family], options, textbook=True)
     grid, validation = family.grid(search), search.validation
     found = np.concatenate([validation.predictions(p) for p in paths_of(family, search, grid)])
@@ -57,18 +60,18 @@ def test_a_path_equals_a_refit_at_each_setting(name):
 
 @every_family
 def test_it_can_be_asked_for_and_learns(name):
-    model = foldfit.fit(table(), "y", models=[name])
+    model = foldfit.fit(table(name=name), "y", models=[name])
     assert model.summary["chosen"] == name
     assert model.summary["description"][0].startswith(f"{name}: ")
-    assert model.score(table(500, seed=1))["r2"] > (-0.05 if name == "mean" else 0.6)
+    assert model.score(table(500, 1, name))["r2"] > (-0.05 if name == "mean" else 0.6)
 
 
 @every_family
 def test_its_printed_settings_give_the_same_model(name, run):
-    table().write_csv("t.csv")
+    table(name=name).write_csv("t.csv")
     printed = run("fit", "t.csv", "--target", "y", "--models", name, "--out", "first").stdout
     line = next(line for line in printed.splitlines() if line.startswith(">"))
-    settings = line.split(maxsplit=3)[3:] if name != "mean" else []
+    settings = line.split(maxsplit=3)[3:] if FAMILIES[name].settings else []
     options = []
     for setting in settings and settings[0].split(", "):
         *words, value = setting.split() + [None] * (setting == "no interactions")
@@ -80,9 +83,9 @@ def test_its_printed_settings_give_the_same_model(name, run):
 
 @every_family
 def test_its_curve_passes_through_its_figure(name):
-    model = foldfit.fit(table(), "y", models=[name])
+    model = foldfit.fit(table(name=name), "y", models=[name])
     line, curve = line_of(model.summary, name), model._fitted.pictures["curves"].get(name)
-    assert bool(curve) == (name != "mean")
+    assert bool(curve) == bool(FAMILIES[name].settings)
     if curve:
         at = curve["values"].index(line["settings"].get(curve["parameter"], 0))
         assert curve["rmse"][at] == pytest.approx(line["cv_rmse"], rel=1e-12)
@@ -110,7 +113,7 @@ def test_a_blend_can_be_asked_for():
 
 @every_family
 def test_it_pickles_after_predicting(name):
-    model = foldfit.fit(data := table(60), "y", models=[name], folds=2)
+    model = foldfit.fit(data := table(60, name=name), "y", models=[name], folds=2)
     expected = model.predict(data)
     np.testing.assert_array_equal(pickle.loads(pickle.dumps(model)).predict(data), expected)
 

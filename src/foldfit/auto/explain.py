@@ -9,6 +9,7 @@ from foldfit.encoding.dataset import Dataset
 from foldfit.encoding.schema import Column, Schema
 from foldfit.families import FAMILIES, Member
 from foldfit.graph.nodes import Node
+from foldfit.graph.products import multiplied_slots
 
 _SHOWN_EFFECTS = 6
 
@@ -93,6 +94,8 @@ def describe(
             settings[name].get("target_transform")
         ):
             text += f", fitted to the target's {transform}"
+        if pair := [schema.owners[slot].name for slot in multiplied_slots(members[name].node)]:
+            text += f" ({' by '.join(pair)})"
         if effects := [schema.owners[slot].name for slot in members[name].effects]:
             text += f", plus an effect for each value of {', '.join(effects)}"
         lines.append(f"{shares[name]:.0%} " * (len(shares) > 1) + f"{name}: {text}")

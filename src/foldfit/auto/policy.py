@@ -7,6 +7,8 @@ from collections.abc import Callable
 
 from foldfit.encoding.dataset import Dataset
 from foldfit.families import FAMILIES, Family
+from foldfit.families.blocks import Blocks, InMemory
+from foldfit.families.pairing import Pairing, categories
 
 # The test
 NESTED_BELOW = 2000  # rows, of which a fifth would be too noisy a test
@@ -36,6 +38,8 @@ MOST_POLYNOMIAL_COLUMNS, ROWS_FOR_A_COLUMN = 60, 6  # beyond these, ridge has al
 MOST_FLEXIBLE_COLUMNS = 600  # whose additive fit takes the cube of its terms
 FEWEST_FLEXIBLE_ROWS = 12  # below which a line is all that can be told
 MOST_KERNEL_ROWS = 5000  # a kernel average costs the square of its rows
+FEWEST_RATINGS = 1500  # below which a trial of factors would mostly find chance
+LEAST_TASTES = 0.01  # of the squared error, which factors must save in that trial
 
 
 def tie_margin(rows: int) -> float:
@@ -72,6 +76,14 @@ def _is_short_forecast(data: Dataset) -> bool:
     return _has_distance(data) and data.layout.times is not None and len(data) <= MOST_KERNEL_ROWS
 
 
+def shows_tastes(blocks: Blocks) -> bool:
+    """A short trial of factors costs a small part of their cross-validation."""
+    data = blocks.sample
+    if len(data) < FEWEST_RATINGS or len(categories(data)) < 2 or not _bears_curves(data):
+        return False
+    return max(Pairing.of(blocks).worths(), default=0) > LEAST_TASTES
+
+
 # A family that is not listed suits every table.
 _SUITS: dict[str, Callable[[Dataset], bool]] = {
     "polynomial": _bears_polynomials,
@@ -80,6 +92,7 @@ _SUITS: dict[str, Callable[[Dataset], bool]] = {
     "gaussian-process": _has_distance,
     "kriging": _has_distance,
     "learned-kernel": _is_short_forecast,
+    "factors": lambda data: shows_tastes(InMemory(data)),
     **dict.fromkeys(["spline", "radial", "kernel"], lambda _: False),  # the flexible do better
 }
 

@@ -6,10 +6,12 @@ effects          shrunken effects for categories of many levels
 transforms       of the target
 formula          what the families of plain least squares share
 groundwork       what the flexible ones share: an additive fit and a learned `distance`
+pairing          which two categories get factors; `gibbs` samples them from their `cells`
 """
 
 from foldfit.errors import InputError, suggestion
 from foldfit.families.additive import Additive
+from foldfit.families.factors import Factors
 from foldfit.families.family import Family, Member
 from foldfit.families.gaussian_process import GaussianProcess
 from foldfit.families.kernel import Kernel
@@ -41,4 +43,4 @@ def family(name: str) -> Family:
 
 
 register(Mean(), Linear(), Polynomials(), Splines(), RadialBases(), NearestNeighbours(), Kernel())
-register(Additive(), GaussianProcess(), RegressionKriging(), LearnedKernel())
+register(Additive(), GaussianProcess(), RegressionKriging(), LearnedKernel(), Factors())

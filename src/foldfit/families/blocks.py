@@ -43,6 +43,10 @@ class Blocks(ABC):
         """The sample's best bandwidth over all rows'. It falls as rows^(-1 / (4 + columns))."""
         return float((self.count / len(self.sample)) ** (1 / (4 + columns)))
 
+    def share_that_fits(self, row_bytes: int) -> float:
+        """Of the rows, for a reduction that keeps this much of each."""
+        return 1.0
+
     def ignoring(self, numbers: list[int]) -> Self:
         return replace(self, sample=self.sample.ignoring(numbers))
 

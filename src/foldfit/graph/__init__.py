@@ -2,6 +2,7 @@
 
 nodes         the operations, and how a graph of them is evaluated
 neighbours    those that look training rows up, in memory or in `stored_rows` on disk
+products      the dot product of two levels' factors
 building      a weighted sum of terms, as the cheapest nodes that give it
 fitted        the graph with its schema, intervals and summary
 file          saving and loading, with the `migration` of format 1

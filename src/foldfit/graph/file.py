@@ -26,6 +26,7 @@ from foldfit.errors import InputError
 from foldfit.graph import migration, nodes
 from foldfit.graph.fitted import Fitted
 from foldfit.graph.neighbours import Neighbours, Rule, StoredNeighbours, stores_of
+from foldfit.graph.products import Dot
 from foldfit.graph.stored_rows import StoredRows
 
 FORMAT_VERSION = 2
@@ -47,6 +48,7 @@ KINDS: dict[str, type] = {
     "neighbours": Neighbours,
     "stored neighbours": StoredNeighbours,
     "sum": nodes.Sum,
+    "dot": Dot,
     "join": nodes.Join,
     "clip": nodes.Clip,
     "function": nodes.Function,
