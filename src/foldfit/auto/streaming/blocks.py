@@ -21,6 +21,8 @@ from foldfit.linear.paths import LinearPath
 from foldfit.linear.spectrum import Equations
 from foldfit.linear.summary import Summary, all_but_each, merge_all, summarise
 
+_LEAST_GATHERED = 50 * 10**6  # bytes, which the budget's reserve can bear
+
 
 class _Files(list[StoredRows]):
     def merge(self, later: "_Files") -> "_Files":
@@ -45,7 +47,7 @@ class _Writing:
 @dataclass(frozen=True)
 class Streamed(Blocks):
     stream: Stream
-    over: str  # "all" rows, or the "training" ones
+    over: str  # "all" rows, the "training" ones, or those "earlier" than their last fold
     rows: int
     spare: int  # bytes
     scratch: Path | None  # where rows wait until the model is saved
@@ -61,6 +63,9 @@ class Streamed(Blocks):
     def less(self, node: Node | None) -> Self:
         offsets = self.target.offsets + (node,) * (node is not None)
         return replace(super().less(node), target=self.target._replace(offsets=offsets))
+
+    def share_that_fits(self, row_bytes: int) -> float:
+        return min(max(self.spare, _LEAST_GATHERED) / (row_bytes * self.rows), 1.0)
 
     def reduce(self, reduction: Reduction) -> Any:
         return self.stream.ask(Request(reduction, self.target, self.over))[0]

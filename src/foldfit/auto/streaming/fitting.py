@@ -12,6 +12,7 @@ from foldfit.auto.contest import run_contest
 from foldfit.auto.options import Options
 from foldfit.auto.streaming.blocks import Streamed
 from foldfit.auto.streaming.passes import Pass, Stream
+from foldfit.auto.streaming.rematch import notes_on_factors, rematch
 from foldfit.auto.streaming.survey import survey
 from foldfit.auto.summary import conclude
 from foldfit.blocks import progress
@@ -46,10 +47,10 @@ def train_streamed(
         with progress.task("Choosing on a sample"):
             contest = run_contest(train, options, (unseen.errors, rows))
         steps = "the encoding" if stream.asked else "the encoding, the choice of model and settings"
-        versions: list[Blocks] = [
-            *[unseen] * (train is not data),
-            streamed(data, over="all", rows=rows),
-        ]
+        first, contest = contest, rematch(contest, schema, unseen, options)
+        every = streamed(data, over="all", rows=rows)
+        sampled.summary["notes"] += notes_on_factors(first, contest, every)
+        versions: list[Blocks] = [*[unseen] * (train is not data), every]
         built = contest.build(schema, versions, stream.together)
     quick = built[-1].node
     if stores_of(quick):  # probing it would read rows from disk

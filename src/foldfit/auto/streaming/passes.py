@@ -61,7 +61,7 @@ class Target(NamedTuple):
 class Request(NamedTuple):
     reduction: Reduction
     target: Target
-    over: str  # "all" rows, the "training" ones, or each of the "folds" and then the test rows
+    over: str  # as in `Streamed`, or each of the "folds" and then the test rows
 
     @property
     def plain_terms(self) -> Terms | None:
@@ -76,6 +76,7 @@ class Request(NamedTuple):
             reduction = Sums(PlainTerms(terms.count), reduction.factored)
         if self.over == "all":
             return [reduction(rows, None)]
+        folds = folds[:-1] if self.over == "earlier" else folds
         parts = [*folds, test] if self.over == "folds" else [np.sort(np.concatenate(folds))]
         return [reduction(rows, part) if len(part) else None for part in parts]
 
