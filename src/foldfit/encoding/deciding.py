@@ -173,8 +173,10 @@ class _Describer:
         if is_named_identifier(name) and name != roles.time:
             found, reason = self._labels(numbers.spell(cells), warnings)
             return (column if reason and kept else found), reason
-        distinct = np.unique(present)
-        recurs = 32 < len(distinct) <= len(present) / 4
+        distinct, filled = np.unique(present), len(present)
+        if census and name in census.levels:  # a sample holds too few rows of each to tell
+            distinct, filled = np.sort(census.levels[name]), census.rows - census.blanks[name]
+        recurs = 32 < len(distinct) <= min(filled / 4, MOST_LEVELS)
         return replace(column, recurring=distinct) if recurs else column, None
 
 

@@ -38,6 +38,7 @@ class Reader:
     identity: list[str]
     seed: int
     starts: list[int] | None = None  # each piece's first row, if rows are hashed by position
+    counted: tuple[str, ...] = ()  # whole numbers that may be labels, whose values are all listed
 
     def draws(self, number: int, typed: pl.DataFrame) -> Hashes:
         if self.starts is None:

@@ -26,6 +26,7 @@ from foldfit.encoding.reader import Parsed, guess_plan, settle_in_passes
 from foldfit.encoding.roles import Roles, conclude_reading, first_plan, misfits
 from foldfit.encoding.schema import as_numbers
 from foldfit.errors import InputError
+from foldfit.families import FAMILIES
 from foldfit.families.blocks import Sums
 from foldfit.selection.splits import TEST_SHARES, even_cuts
 from foldfit.tables import numbers
@@ -84,6 +85,8 @@ def _tally(reader: Reader, early: Pass | None, share: float, number: int, table:
     for cells in typed:
         if cells.dtype == pl.String or (cells.dtype.is_float() and is_named_identifier(cells.name)):
             levels[cells.name] = numbers.spell(cells.unique())
+        elif cells.name in reader.counted:
+            levels[cells.name] = cells.drop_nulls().unique()
         if cells.dtype != pl.String:
             low, high = as_numbers(pl.Series([cells.min(), cells.max()], dtype=cells.dtype))
             ranges[cells.name] = float(low), float(high)
@@ -110,7 +113,12 @@ def _look(plan: Plan, options: Options, number: int, table: Table) -> _Look | No
     # A column that is blank or constant so far may still tell rows apart later on.
     identity = identity_columns(schema)
     identity += [n for n in roles.predictors if n not in identity and glimpse[n].n_unique() == 1]
-    reader = Reader(plan, schema, identity, options.seed)
+    amounts = (glimpse[c.name].drop_nulls() for c in schema.columns if c.kind == "number")
+    counted = [own.name for own in amounts if (own % 1 == 0).all() and own.n_unique() < len(own)]
+    as_labels = not options.models or not all(
+        FAMILIES[name].textbook for name in options.models if name in FAMILIES
+    )
+    reader = Reader(plan, schema, identity, options.seed, counted=tuple(counted * as_labels))
     by_position = replicates_by_chance(glimpse, identity, reader.draws(0, glimpse))
     return _Look(reader, by_position, len(table))
 
