@@ -52,18 +52,21 @@ def test_the_example_table_is_what_its_script_makes(tmp_path, houses):
     assert pl.read_csv(tmp_path / "houses.csv").equals(pl.read_csv(houses))
 
 
-def test_the_film_example_recommends_the_best_unseen(rng, tmp_path, monkeypatch, capsys):
+def test_the_film_example_gives_two_viewers_their_own_lists(rng, tmp_path, monkeypatch, capsys):
+    """Even viewers like the last films, and odd ones the first. Viewers 0 and 1 are the busiest."""
     user, film = rng.integers(0, 200, (2, 5000))
+    user[:70], user[70:120] = 0, 1
     ratings = pl.DataFrame(
         {"userId": user, "movieId": film, "title": np.char.add("film ", film.astype(str))}
     )
-    ratings.with_columns(rating=film / 50 + rng.normal(0, 0.1, 5000)).write_csv(tmp_path / "r.csv")
+    stars = 3 + (-1) ** user * (film - 100) / 50 + rng.normal(0, 0.1, 5000)
+    ratings.with_columns(rating=stars).write_csv(tmp_path / "r.csv")
     monkeypatch.setattr(sys, "argv", ["films.py", str(tmp_path / "r.csv")])
     runpy.run_path(str(ROOT / "examples" / "films.py"))
-    best = set(map(int, re.findall(r"film (\d+)", capsys.readouterr().out)))
-    assert len(best) == 10
-    assert min(best) > 170
-    assert not best & set(film[user == user[0]])
+    best = np.array(re.findall(r"film (\d+)", capsys.readouterr().out), int).reshape(2, 10)
+    assert best[0].min() > 170
+    assert best[1].max() < 30
+    assert not any(set(best[viewer]) & set(film[user == viewer]) for viewer in range(2))
 
 
 def test_the_flight_example(data, tmp_path, monkeypatch, capsys):

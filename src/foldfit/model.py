@@ -3,7 +3,7 @@
 import copy
 import os
 import shlex
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
@@ -14,7 +14,7 @@ import polars as pl
 
 from foldfit.auto import training
 from foldfit.auto.applying import predict_in_pieces, score_in_pieces
-from foldfit.auto.options import Options, parse_size, split_reading
+from foldfit.auto.options import Options, as_names, parse_size, split_reading
 from foldfit.auto.preparing import prepare_table, typed_table
 from foldfit.blocks.atomic import check_writable, replacing
 from foldfit.blocks.rows import Floats, Mask
@@ -111,6 +111,25 @@ class Model:
     ) -> dict[str, Any]:
         """The errors on rows that have a target, like `summary["test"]`."""
         return score_in_pieces(self._fitted, self._source(data, reading_options), _budget(memory))
+
+    def recommend(
+        self,
+        data: Any,
+        who: Mapping[str, Any],
+        top: int = 10,
+        *,
+        keep: Sequence[str] = (),
+        memory: int | str | None = None,
+        **reading_options: Any,
+    ) -> pl.DataFrame:
+        """The items of `data` that a viewer has not rated there, best first, with `prediction`.
+
+        `who` names the viewer, as in `{"userId": 7}`, and may fix other predictors as well.
+        """
+        from foldfit.auto.recommending import recommend
+
+        source = self._source(data, reading_options)
+        return recommend(self._fitted, source, _budget(memory), who, top, as_names(keep))
 
     def save(self, path: PathLike) -> None:
         check_output(path, *filter(Path.exists, self._inputs))

@@ -8,5 +8,6 @@ training             an honest test of that whole procedure, then the refit
 streaming/           blocks for tables that do not fit in memory
 summary, explain     what is said of the model
 applying, surprises  predicting and scoring new tables
+recommending         the best items that a viewer has not rated
 study                one setting's whole range, for teaching
 """

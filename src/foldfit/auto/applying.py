@@ -23,7 +23,7 @@ from foldfit.tables.table import Header
 Result = TypeVar("Result")
 
 
-def _each_batch(
+def each_batch(
     work: Callable[[pl.DataFrame, list[pl.Series], Surprises], Result],
     ask: Callable[[Header], Plan],
     keep: Sequence[str],
@@ -68,7 +68,7 @@ def predict_in_pieces(
         return pl.DataFrame([*kept, *(pl.Series(name, values) for name, values in columns.items())])
 
     ask = partial(fitted.schema.plan, source.reading, keep=keep)
-    return _each_batch(predict, ask, keep, fitted, source, budget)
+    return each_batch(predict, ask, keep, fitted, source, budget)
 
 
 def score_in_pieces(fitted: Fitted, source: Source, budget: Budget) -> dict[str, Any]:
@@ -83,7 +83,7 @@ def score_in_pieces(fitted: Fitted, source: Source, budget: Budget) -> dict[str,
         return len(typed) - len(data)
 
     ask = partial(schema.plan, source.reading, labelled=True)
-    unusable = sum(_each_batch(add, ask, (), fitted, source, budget))
+    unusable = sum(each_batch(add, ask, (), fitted, source, budget))
     if not errors.rows:
         raise InputError(f"{source.name} has no row with a value of {schema.target.name!r}.")
     if unusable:

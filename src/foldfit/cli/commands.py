@@ -106,7 +106,7 @@ def fit(
             "--models",
             "A,B",
             "Only these: linear, polynomial, spline, radial, knn, kernel, additive, "
-            "gaussian-process, kriging, learned-kernel, mean. Add blend to combine them.",
+            "gaussian-process, kriging, learned-kernel, factors, mean. Add blend to combine them.",
         ),
     ] = None,
     degree: Annotated[
@@ -210,6 +210,53 @@ def predict(
         if out:
             model.check_output(out, data, model_file)
         write_predictions(model.load(model_file).batches(data, level=interval, **options), out)
+
+
+def _who(pairs: list[str]) -> dict[str, str]:
+    from foldfit.errors import InputError
+
+    who: dict[str, str] = {}
+    for pair in pairs:
+        name, _, value = map(str.strip, pair.partition("="))
+        if not (name and value):
+            raise InputError(f"--for takes a column and its value, as in userId=7, not {pair!r}.")
+        if who.setdefault(name, value) != value:
+            raise InputError(f"--for takes one value of {name!r}.")
+    return who
+
+
+@app.command()
+def recommend(
+    model_file: ModelFile,
+    data: Data,
+    who: Annotated[
+        list[str], _option("--for", "COL=VALUE", "The viewer; repeat it to fix other predictors.")
+    ],
+    top: Annotated[int, _option("--top", "N", "How many items (10).")] = 10,
+    keep: Annotated[
+        list[str] | None, _option("--keep", "A,B", "Copy these columns, such as a title.")
+    ] = None,
+    out: Annotated[
+        Path | None, _option("--out", "FILE", "Write here, not to standard output.")
+    ] = None,
+    memory: Memory = None,
+    sheet: Sheet = None,
+    lines: Lines = None,
+    decimal: Decimal = None,
+    dates: Dates = None,
+    encoding: Encoding = None,
+    no_header: NoHeader = False,
+    missing: Missing = None,
+) -> None:
+    """Write the best items that a viewer has not rated, as CSV."""
+    options = _keywords(locals(), "model_file", "who", "out")
+    with session():
+        from foldfit import model
+        from foldfit.cli.predictions import write_predictions
+
+        if out:
+            model.check_output(out, data, model_file)
+        write_predictions([model.load(model_file).recommend(data, _who(who), **options)], out)
 
 
 @app.command()
