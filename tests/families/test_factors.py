@@ -81,6 +81,12 @@ def test_other_tables_stay_out_of_the_search(table):
     assert not policy.shows_tastes(blocks_of(table))
 
 
+def test_a_few_wild_targets_are_no_tastes():
+    for seed in range(6):
+        wild = pl.Series(np.random.default_rng(seed).standard_t(2, 2000))
+        assert not policy.shows_tastes(blocks_of(ratings(2000, seed=seed).with_columns(y=wild)))
+
+
 def test_a_table_without_a_pair_is_refused():
     with pytest.raises(foldfit.InputError, match="two different categories"):
         fit(ratings(200, items=5))
@@ -149,7 +155,8 @@ def large(tmp_path_factory):
 
 
 def test_a_sample_does_not_hide_tastes_from_a_streamed_fit(large):
-    model = fit(large, models=["linear", "factors"], memory="60MB")
+    model = fit(large, models=["additive", "factors"], memory="60MB")
+    assert any("compared again" in note for note in model.summary["notes"])
     assert model.summary["chosen"] == "factors"
     assert model.score(ratings(5000, 12_000, 1000, seed=1))["rmse"] < 0.5
 

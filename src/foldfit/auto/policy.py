@@ -39,7 +39,7 @@ MOST_FLEXIBLE_COLUMNS = 600  # whose additive fit takes the cube of its terms
 FEWEST_FLEXIBLE_ROWS = 12  # below which a line is all that can be told
 MOST_KERNEL_ROWS = 5000  # a kernel average costs the square of its rows
 FEWEST_RATINGS = 1500  # below which a trial of factors would mostly find chance
-LEAST_TASTES = 0.01  # of the squared error, which factors must save in that trial
+LEAST_TASTES = 0.003  # of the squared error, which factors must save in that trial
 
 
 def tie_margin(rows: int) -> float:

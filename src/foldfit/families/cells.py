@@ -27,11 +27,14 @@ class Cells:
         """A cell that comes several times gets their weighted mean, and all their weight."""
         from scipy.sparse import csr_array
 
-        sums = csr_array((np.multiply(weights, values, dtype=float), codes), tuple(shape)).data
-        masses = csr_array((weights.astype(float), codes), tuple(shape))
-        sums /= masses.data
-        singles = masses.data.astype(np.float32), sums.astype(np.float32)
-        return Cells(masses.indptr, masses.indices, *singles, shape[1])
+        def summed(entries: Singles) -> Any:
+            """In float64, whose rounding by the order of the rows is then rounded away."""
+            table = csr_array((entries.astype(float), codes), tuple(shape))
+            table.data = table.data.astype(np.float32)
+            return table
+
+        sums, masses = summed(weights * values).data, summed(weights)
+        return Cells(masses.indptr, masses.indices, masses.data, sums / masses.data, shape[1])
 
     def __len__(self) -> int:
         return len(self.values)

@@ -19,11 +19,13 @@ from foldfit.families.smooth import AdditiveTerms
 from foldfit.graph.building import added, level_sum
 from foldfit.graph.nodes import INPUT, Lookup, Node
 from foldfit.graph.products import Dot
+from foldfit.linear.summary import summarise
 
 FEWEST_LEVELS = 10  # with fewer, factors share next to nothing between the levels
 _MOST_CATEGORIES = 4  # whose every pair gets a trial
 _SAME_REPEATS = 0.9  # of two categories that are one: a few films share a title
 _TRIAL_ROWS, _TRIAL_ROUNDS, _TRIAL_HELD = 1_000_000, 30, 0.15
+_DOUBT = 2.5  # standard errors
 _COARSE_STEPS = 12  # along each of two numbers, which follow a smooth interaction well enough
 
 
@@ -126,7 +128,8 @@ def _coded(pair: Pair, cells: Cells) -> tuple[Rows, list[tuple[int, int]]]:
 def _worth(pair: Pair, left: _Left) -> float:
     """The share of the squared error that a short chain saves on cells that it has not seen.
 
-    Its mean is still noisy, so it counts at its best blend with the effects alone.
+    Its mean is still noisy, so it counts at its best blend with the effects alone, less
+    what a few large errors could give by chance.
     """
     held = np.random.default_rng(0).random(len(left.cells)) < _TRIAL_HELD
     if held.all() or not held.any() or not left.squares:
@@ -139,8 +142,9 @@ def _worth(pair: Pair, left: _Left) -> float:
     tastes = tastes_node(placed, sample_tastes(left.cells.take(~held), _TRIAL_ROUNDS))
     before = level + effects.predict(test.x)
     errors, change = test.y[:, 0] - before, tastes.predict(test.x) - before
-    agreement, size = (test.all_weights * change) @ np.array([errors, change]).T
-    return float(max(agreement, 0) ** 2 / (size + 1e-300) / held.mean() / left.squares)
+    gains, size = test.all_weights * change * errors, test.all_weights @ change**2
+    sure = max(gains.sum() - _DOUBT * np.linalg.norm(gains), 0)
+    return float(sure**2 / (size + 1e-300) / held.mean() / left.squares)
 
 
 @dataclass(frozen=True)
@@ -165,7 +169,8 @@ class Pairing:
                 kept.append(own)
         blocks = replace(blocks, sample=replace(data, slots=replace(data.slots, uses=uses)))
         data = blocks.sample.without_copies
-        base = Base.fit(data, AdditiveTerms.learn(data), None)
+        terms = AdditiveTerms.learn(data)
+        base = Base.fit(data, terms, terms.tuned(summarise(data.sample, terms)))
         doubted = [own for own in kept if own.is_number and own.slot not in base.effects.slots]
         labels = [own for own in kept if own not in doubted][:_MOST_CATEGORIES]
         tried = sorted(labels + doubted[: max(2 - len(labels), 0)], key=kept.index)
@@ -181,10 +186,10 @@ class Pairing:
         found = self.blocks.less(added(self.base.node, effects.node)).reduce(gathering)
         lefts = []
         for pair in gathering.pairs:
-            parts = zip(*(block.pop(0) for block in found), strict=True)
-            first, second, values, *given = [np.concatenate(own) for own in parts]
+            parts = list(zip(*(block.pop(0) for block in found), strict=True))
+            codes = [np.concatenate(parts.pop(0), dtype=np.int32) for _ in pair]
+            values, *given = map(np.concatenate, parts)
             del parts  # which is as large again
-            codes = [first.astype(np.int32), second.astype(np.int32)]
             weights = given[0] if given else np.broadcast_to(np.float32(1), len(values))
             squares = float(np.sum(weights * values**2, dtype=float))
             for own, at in zip(pair, codes, strict=True):

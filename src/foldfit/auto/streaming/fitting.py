@@ -19,6 +19,7 @@ from foldfit.blocks import progress
 from foldfit.blocks.workers import Budget, Workers
 from foldfit.encoding.dataset import Tested
 from foldfit.families.blocks import Blocks, InMemory
+from foldfit.families.factors import Factors
 from foldfit.graph.fitted import Fitted
 from foldfit.graph.neighbours import stores_of
 from foldfit.selection.splits import FOLD_SHUFFLE
@@ -29,7 +30,8 @@ def train_streamed(
     source: Source, workers: Workers, options: Options, scratch: Path | None
 ) -> Fitted:
     budget = Budget.of(options.memory)
-    with source.pieces(budget.piece, scratch) as pieces:
+    gathers = not options.models or Factors.name in options.models  # and so needs room of its own
+    with source.pieces(budget.piece // (2 if gathers else 1), scratch) as pieces:
         found = survey(pieces, workers, options, source.name, budget.sample_cells)
         if found.whole:
             return training.train(found.sampled, options)
