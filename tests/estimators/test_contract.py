@@ -34,6 +34,8 @@ WEIGHTS_AS_COPIES = "check_sample_weight_equivalence_on_dense_data"
 def expected_failures(estimator):
     if isinstance(estimator, KNNRegressor):
         return {WEIGHTS_AS_COPIES: "a weight multiplies a row's vote, but k counts rows"}
+    if getattr(estimator, "loss", None) == "poisson":
+        return {"check_regressor_multioutput": "it gives negative targets, whatever the tags say"}
     return {}
 
 
@@ -41,6 +43,8 @@ def expected_failures(estimator):
     [
         LinearRegressor(),
         LinearRegressor(Polynomial(), alpha=1.0),
+        LinearRegressor(alpha=0.1, l1_ratio=1.0),
+        LinearRegressor(alpha=0.1, loss="poisson"),
         KNNRegressor(),
         KernelRegressor(),
         AutoRegressor(),
@@ -59,6 +63,7 @@ ESTIMATORS = [
     KNNRegressor(12, degree=1),
     KernelRegressor(),
     KernelRegressor(3.0, "tricube", 1),
+    LinearRegressor(alpha="auto", l1_ratio=1.0),
 ]
 
 

@@ -14,6 +14,7 @@ from foldfit.errors import InputError
 from foldfit.linear.formula import Formula
 from foldfit.linear.spectrum import Equations, Spectrum
 from foldfit.linear.summary import block_rows
+from foldfit.losses import SQUARED, Deviance, Loss
 
 
 @dataclass(frozen=True)
@@ -31,6 +32,9 @@ class LinearFit:
     decomposition: Spectrum | None = None  # if solving made one
     low_parts: Floats | None = None  # of the level and the coefficients, after refinement
     loss_history: list[float] = field(default_factory=list)
+    steps: int = 1
+    loss: Loss = SQUARED  # with its threshold, if it has one, as finally scaled
+    l1_ratio: float = 0.0
 
     @cached_property
     def equations(self) -> Equations | None:
@@ -110,10 +114,14 @@ class LinearFit:
         spread[1:][self.redundant | ~equations.varying] = np.nan
         return np.outer(spread, self.residual_sd)
 
+    @property
+    def _test_freedom(self) -> float:
+        return self.degrees_of_freedom
+
     def critical_value(self, level: float) -> float:
         from scipy.special import stdtrit
 
-        return float(stdtrit(self.degrees_of_freedom, (1 + level) / 2))
+        return float(stdtrit(self._test_freedom, (1 + level) / 2))
 
     def p_values(self) -> tuple[Floats, Floats]:
         """Each estimate's t statistic, and its two-sided p value."""
@@ -121,7 +129,7 @@ class LinearFit:
 
         with np.errstate(divide="ignore", invalid="ignore"):
             statistic = self.estimates / self.standard_errors
-        return statistic, 2 * stdtr(self.degrees_of_freedom, -np.abs(statistic))
+        return statistic, 2 * stdtr(self._test_freedom, -np.abs(statistic))
 
     def half_widths(self, x: Matrix, level: float, *, new_row: bool) -> Floats:
         """Of the interval for the mean at each row, or for a new row of weight 1 there."""
@@ -138,6 +146,41 @@ class LinearFit:
         )
         variance += new_row + self.equations.intercept / self.equations.summary.weight
         return np.outer(np.sqrt(variance), self.critical_value(level) * self.residual_sd)
+
+
+@dataclass(frozen=True)
+class LossFit(LinearFit):
+    """A fit of another loss, or with an absolute penalty. `formula` gives the linear predictor.
+
+    Only a deviance with no penalty has `squared_residuals`, which are Pearson's, and so standard
+    errors. Its `equations` are those of Fisher's scoring at the optimum, and its tests normal ones.
+    """
+
+    @cached_property
+    def residual_sd(self) -> Floats:
+        """The root of the dispersion, which is 1 for Poisson's counts."""
+        if isinstance(self.loss, Deviance) and self.loss.power == 1:
+            return np.where(np.isnan(self.squared_residuals), np.nan, 1.0)
+        freedom = self.degrees_of_freedom
+        return np.sqrt(self.squared_residuals / (freedom if freedom > 0 else np.nan))
+
+    @property
+    def _test_freedom(self) -> float:
+        return np.inf
+
+    def half_widths(self, x: Matrix, level: float, *, new_row: bool) -> Floats:
+        """On the scale of the linear predictor."""
+        if new_row:
+            raise InputError(
+                "A prediction interval needs loss='squared' and l1_ratio=0. Fit a quantile for "
+                "each bound instead, as with loss='quantile:0.05' and loss='quantile:0.95'."
+            )
+        if np.isnan(self.squared_residuals).any():
+            raise InputError(
+                "A confidence interval needs least squares, ridge, or a poisson, gamma or tweedie "
+                "loss with alpha=0. For this fit, refit on bootstrap samples of the rows."
+            )
+        return super().half_widths(x, level, new_row=False)
 
 
 def leverage_coordinates(equations: Equations, x: Matrix, directions: Floats) -> Floats:
