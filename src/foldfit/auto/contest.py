@@ -165,7 +165,7 @@ def search_for(
     return search_on(data, splits, options, textbook=textbook)
 
 
-def _ties(search: Search, rows: int | None = None) -> Ties:
+def ties_of(search: Search, rows: int | None = None) -> Ties:
     distinct = len(search.data.without_copies) / len(search.data)
     rows = rows or max(round(len(search.validation.y) * distinct), 1)
     judge = search.judge
@@ -180,7 +180,7 @@ def _guarded_search(data: Dataset, families: list[Family], options: Options) -> 
     kept, held = (replace(search, data=data.ignoring(own)) for own in (ignored, [*ignored, trend]))
     if trend < 0 or len(data.slots.numbers) == len(ignored) + 1:
         return kept
-    errors = [tune(FAMILIES["linear"], own, _ties(own), blends=False).error for own in (kept, held)]
+    errors = [tune(FAMILIES["linear"], own, ties_of(own), blends=False).error for own in (kept, held)]
     rounding = policy.NOISE_FLOOR * search.judge.baseline
     return held if errors[1] <= errors[0] * (1 + policy.TREND_MARGIN) + rounding else kept
 
@@ -199,9 +199,9 @@ def run_contest(
     """`every_row` can cross-validate on more rows than `data`, which is then their sample."""
     named = [name for name in options.models if name != BLEND]
     data = as_rates(data, data, options.loss)
-    families = policy.candidates(data)
-    if named:
-        families = [FAMILIES[name] for name in dict.fromkeys(["mean", *named])]
+    families = [FAMILIES[name] for name in dict.fromkeys(["mean", *named])]
+    if not named:
+        families = policy.candidates(data, options.loss)
     blends = not named or BLEND in options.models
     textbook = not blends and all(own.textbook for own in families)
     if textbook or options.hold:
@@ -209,16 +209,22 @@ def run_contest(
         search = search_for(held, families, options, textbook=textbook)
     else:
         search = _guarded_search(data, families, options)
-    ties, errors_of = _ties(search), None
+    ties, errors_of = ties_of(search), None
     by_sums = options.loss.is_quadratic and data.exposures is None
     if every_row and textbook and by_sums and all(isinstance(own, Formula) for own in families[1:]):
-        errors_of, ties = every_row[0], _ties(search, every_row[1])
+        errors_of, ties = every_row[0], ties_of(search, every_row[1])
     entries = [tune(own, search, ties, blends=blends, every_row=errors_of) for own in families]
+    return decide(entries, ties, options)
+
+
+def decide(entries: list[Entry], ties: Ties, options: Options) -> Contest:
+    """Among tuned candidates, which share their validation rows."""
+    search, named = entries[0].search, [name for name in options.models if name != BLEND]
     rivals = [own for own in entries if own.family.name in named] or _without_needless_mean(entries)
     outcomes = [{entry.family.name: 1.0} for entry in rivals]
     errors, leeway = np.array([entry.error for entry in rivals]), np.ones(len(rivals))
     contest = Contest(entries, {}, {})
-    if blends:
+    if not named or BLEND in options.models:
         shares = stack(
             np.array([own.predictions for own in rivals]), search.judge, policy.LEAST_SHARE
         )

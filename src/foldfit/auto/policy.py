@@ -9,6 +9,7 @@ from foldfit.encoding.dataset import Dataset
 from foldfit.families import FAMILIES, Family
 from foldfit.families.blocks import Blocks, InMemory
 from foldfit.families.pairing import Pairing, categories
+from foldfit.losses import Loss
 
 # The test
 NESTED_BELOW = 2000  # rows, of which a fifth would be too noisy a test
@@ -97,12 +98,12 @@ def _is_short_forecast(data: Dataset) -> bool:
     return _has_distance(data) and data.layout.times is not None and len(data) <= MOST_KERNEL_ROWS
 
 
-def shows_tastes(blocks: Blocks) -> bool:
+def shows_tastes(blocks: Blocks, loss: Loss) -> bool:
     """A short trial of factors costs a small part of their cross-validation."""
     data = blocks.sample
     if len(data) < FEWEST_RATINGS or len(categories(data)) < 2 or not _bears_curves(data):
         return False
-    return max(Pairing.of(blocks).worths(), default=0) > LEAST_TASTES
+    return max(Pairing.of(blocks, loss).worths(), default=0) > LEAST_TASTES
 
 
 # A family that is not listed suits every table.
@@ -114,11 +115,11 @@ _SUITS: dict[str, Callable[[Dataset], bool]] = {
     "gaussian-process": _has_distance,
     "kriging": _has_distance,
     "learned-kernel": _is_short_forecast,
-    "factors": lambda data: shows_tastes(InMemory(data)),
     **dict.fromkeys(["spline", "radial", "kernel"], lambda _: False),  # the flexible do better
 }
 
 
-def candidates(data: Dataset) -> list[Family]:
+def candidates(data: Dataset, loss: Loss) -> list[Family]:
     """Of the automatic search."""
-    return [own for name, own in FAMILIES.items() if name not in _SUITS or _SUITS[name](data)]
+    suits = _SUITS | {"factors": lambda own: shows_tastes(InMemory(own), loss)}
+    return [own for name, own in FAMILIES.items() if name not in suits or suits[name](data)]

@@ -23,7 +23,7 @@ from foldfit.encoding.schema import Column, Schema
 from foldfit.errors import InputError, check_count, listing, suggestion, warn
 from foldfit.families.pairing import FEWEST_LEVELS
 from foldfit.graph.fitted import Fitted
-from foldfit.graph.nodes import Clip, Function, Guard, Node, Sum
+from foldfit.graph.nodes import Clip, Guard, Node, Product, Sum
 from foldfit.graph.products import multiplied_slots
 from foldfit.tables import numbers
 from foldfit.tables.options import Reading
@@ -203,11 +203,12 @@ def _item(seen: _Seen, viewer: Column, candidates: list[Column]) -> Column:
 
 
 def _unclipped(node: Node) -> Node:
-    """What ranks the rows alike, without the ties at the ends of the target's scale."""
-    rising = isinstance(node, Sum) and len(node.weights) == 1 and node.weights[0] > 0
-    return (
-        _unclipped(node.inputs[0]) if rising or isinstance(node, Clip | Guard | Function) else node
-    )
+    """Without the bounds of the whole and of a blend's members, at which items would tie."""
+    if isinstance(node, Clip | Guard):
+        return _unclipped(node.inputs[0])
+    if isinstance(node, Sum | Product):
+        return replace(node, inputs=[_unclipped(own) for own in node.inputs])
+    return node
 
 
 def _warn_if_unknown(viewer: Column, given: pl.DataFrame, rows: int) -> None:

@@ -5,13 +5,15 @@ They are fitted to what an additive fit of the other columns leaves, and that is
 
 import numpy as np
 
+from foldfit.blocks.rows import Floats
 from foldfit.errors import InputError
 from foldfit.families.blocks import Blocks, Sums
 from foldfit.families.effects import Effects, refined
 from foldfit.families.family import Family, Member, Search, Settings
 from foldfit.families.gibbs import sample_tastes
-from foldfit.families.groundwork import smooth_fit
 from foldfit.families.pairing import FEWEST_LEVELS, Pair, Pairing, tastes_node
+from foldfit.families.smooth import smooth_fit
+from foldfit.families.transforms import Aim, Transform
 from foldfit.graph.building import added, formula_node
 from foldfit.graph.nodes import Sum
 
@@ -32,10 +34,15 @@ def _best_pair(pairing: Pairing) -> Pair:
 class Factors(Family):
     name = "factors"
     sentence = "a smooth curve for any number, and two categories' learned tastes, multiplied"
-    fits_identifiers = True
+
+    def fits_identifiers(self, search: Search) -> bool:
+        return True
+
+    def aimed(self, search: Search, predictions: Floats) -> Aim:
+        return Transform().aimed(predictions, search.validation)
 
     def fit(self, search: Search, settings: Settings, blocks: Blocks) -> Member:
-        pairing = Pairing.of(blocks)
+        pairing = Pairing.of(blocks, search.loss)
         pair, blocks, base = _best_pair(pairing), pairing.blocks, pairing.base
         slots, effects = [own.slot for own in pair], base.effects
         if any(slot not in slots for slot, _ in blocks.sample.slots.coded("identifier")):
@@ -48,4 +55,4 @@ class Factors(Family):
         if base.terms.count:
             formula = smooth_fit(blocks.less(levels).reduce(Sums(base.terms)), base.terms)
             curves = formula_node(base.terms.parts, formula)
-        return Member(added(levels, curves), effects=[*slots, *others.slots])
+        return Member(base.unlinked(added(levels, curves)), effects=[*slots, *others.slots])

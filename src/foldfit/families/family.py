@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar, TypeVar
 
 import numpy as np
@@ -42,6 +42,13 @@ class Search:
     @property
     def loss(self) -> Loss:
         return self.validation.loss
+
+    def split_by(self, splits: Splits) -> "Search":
+        """Tested on other rows. The shared work is kept, since the settings were chosen with it."""
+        validation, judge = (replace(own, splits=splits) for own in (self.validation, self.judge))
+        search = replace(self, validation=validation, judge=judge)
+        search._shared.update(self._shared)
+        return search
 
     def shared(self, make: Callable[["Search"], Shared]) -> Shared:
         """Work that several families need, done once."""

@@ -16,10 +16,11 @@ from foldfit.families.effects import Effects, fit_effects
 from foldfit.families.gibbs import Tastes, sample_tastes
 from foldfit.families.groundwork import Base
 from foldfit.families.smooth import AdditiveTerms
+from foldfit.families.steps import smooth_stand_in
 from foldfit.graph.building import added, level_sum
 from foldfit.graph.nodes import INPUT, Lookup, Node
 from foldfit.graph.products import Dot
-from foldfit.linear.summary import summarise
+from foldfit.losses import Loss
 
 FEWEST_LEVELS = 10  # with fewer, factors share next to nothing between the levels
 _MOST_CATEGORIES = 4  # whose every pair gets a trial
@@ -151,12 +152,12 @@ def _worth(pair: Pair, left: _Left) -> float:
 class Pairing:
     """An additive fit to some rows, and the pairs whose factors might add to it."""
 
-    blocks: Blocks  # in which no category repeats another
+    blocks: Blocks  # with the working targets of `base`, and no category that repeats another
     base: Base
     pairs: list[Pair]
 
     @staticmethod
-    def of(blocks: Blocks) -> "Pairing":
+    def of(blocks: Blocks, loss: Loss) -> "Pairing":
         """Of many whole numbers, only those whose values differ beyond a curve count as labels."""
         blocks = blocks.distinct()
         data, kept = blocks.sample, list[Category]()
@@ -169,8 +170,8 @@ class Pairing:
                 kept.append(own)
         blocks = replace(blocks, sample=replace(data, slots=replace(data.slots, uses=uses)))
         data = blocks.sample.without_copies
-        terms = AdditiveTerms.learn(data)
-        base = Base.fit(data, terms, terms.tuned(summarise(data.sample, terms)))
+        base = Base.fit(data, AdditiveTerms.learn(data), None, smooth_stand_in(loss))
+        blocks = blocks.then(base.working) if base.working else blocks
         doubted = [own for own in kept if own.is_number and own.slot not in base.effects.slots]
         labels = [own for own in kept if own not in doubted][:_MOST_CATEGORIES]
         tried = sorted(labels + doubted[: max(2 - len(labels), 0)], key=kept.index)

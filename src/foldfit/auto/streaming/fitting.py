@@ -49,7 +49,7 @@ def train_streamed(
         with progress.task("Choosing on a sample"):
             contest = run_contest(train, options, (unseen.errors, rows))
         steps = "the encoding" if stream.asked else "the encoding, the choice of model and settings"
-        first, contest = contest, rematch(contest, schema, unseen, options)
+        first, contest = contest, rematch(contest, unseen, options)
         every = streamed(data, over="all", rows=rows)
         sampled.summary["notes"] += notes_on_factors(first, contest, every)
         versions: list[Blocks] = [*[unseen] * (train is not data), every]

@@ -5,64 +5,53 @@ fitted to every training row outside the last fold, and compared on the sample's
 """
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
 from foldfit.auto import policy
-from foldfit.auto.contest import Contest
-from foldfit.auto.options import BLEND, Options
+from foldfit.auto.contest import Contest, as_rates, decide, ties_of
+from foldfit.auto.options import Options
 from foldfit.auto.streaming.blocks import Streamed
-from foldfit.auto.tuning import Entry, choose
+from foldfit.auto.tuning import Entry
 from foldfit.blocks.rows import Split
-from foldfit.encoding.schema import Schema
 from foldfit.families import FAMILIES
 from foldfit.families.factors import ROW_BYTES, Factors
-from foldfit.families.transforms import Transform
 from foldfit.selection.splits import FOLD_SHUFFLE
-from foldfit.selection.stacking import stack
-from foldfit.selection.validation import CrossValidation
-
-_NAME = Factors.name
 
 
-def rematch(contest: Contest, schema: Schema, training: Streamed, options: Options) -> Contest:
-    """The same contest, unless factors now earn a share."""
-    if [*contest.shares] == [_NAME] or not (
-        _NAME in options.models if options.models else policy.shows_tastes(training)
-    ):
+def _is_due(contest: Contest, rows: Streamed, options: Options) -> bool:
+    loss = contest.search.loss
+    if contest.chosen == Factors.name:  # but a quantile would be aimed by the sample's wider errors
+        return not (loss.is_quadratic or loss.log_link)
+    if any(entry.family.name == Factors.name for entry in contest.entries):
+        return True
+    return not options.models and policy.shows_tastes(rows, loss)
+
+
+def rematch(contest: Contest, training: Streamed, options: Options) -> Contest:
+    """The same contest, unless the table may have tastes."""
+    data, cuts = contest.search.data, training.stream.run.fold_cuts
+    rated = partial(as_rates, data=data, loss=contest.search.loss)
+    training = training.ignoring(data.slots.ignored)
+    if not _is_due(contest, rated(training), options):
         return contest
-    data, cuts = training.sample, training.stream.run.fold_cuts
     last = data.layout.labels(cuts, FOLD_SHUFFLE) == len(cuts)
-    rows = training.rows * int(np.sum(~last)) // len(data)
-    earlier = replace(training, sample=data.take(~last), over="earlier", rows=rows)
-    entries = {own.family.name: own for own in contest.entries}
-    entries.setdefault(_NAME, Entry(FAMILIES[_NAME], contest.search, {}, Transform(), np.inf))
-    rivals = dict.fromkeys([*contest.shares, _NAME], 1.0)
-    trial = replace(contest, entries=[*entries.values()], shares=rivals)
-    members = trial.build(schema, [earlier], training.stream.together)[0].members
     split = Split(np.flatnonzero(~last), np.flatnonzero(last)[: policy.MOST_STORED_TEST_ROWS])
-    validation = CrossValidation(data.rows, [split], contest.search.validation.loss)
-    found = np.array([members[name].node.predict(data.rows.x[split.test]) for name in rivals])
-
-    # The outcomes, in order of preference: as before, factors alone, and a blend with them.
-    weights = [
-        [contest.shares.get(name, 0) for name in rivals],
-        [float(name == _NAME) for name in rivals],
+    search, rows = contest.search.split_by([split]), training.rows * len(split.train) // len(data)
+    earlier = replace(training, sample=training.sample.take(split.train), over="earlier", rows=rows)
+    settings = {entry.family.name: entry.settings for entry in contest.entries}
+    entries = [
+        Entry(family, search, settings.get(name, {}), np.inf)
+        for name, family in FAMILIES.items()
+        if name in ("mean", *contest.shares, Factors.name)
     ]
-    if blends := not options.models or BLEND in options.models:
-        weights.append(list(stack(found, validation, policy.LEAST_SHARE)))
-    errors = validation.error(np.array(weights) @ found)
-    margin = policy.OPAQUE_MARGIN * policy.tie_margin(len(split.test))
-    best = choose([{}] * len(errors), errors, margin, validation.variance)
-    if BLEND in options.models:
-        best = -1
-    outcomes = [{n: float(w) for n, w in zip(rivals, own, strict=True) if w} for own in weights]
-    if not best or _NAME not in outcomes[best]:
-        return contest
-    for name, error in zip(rivals, validation.error(found), strict=True):
-        entries[name] = replace(entries[name], error=float(error))
-    blend = (outcomes[-1], float(errors[-1])) if blends and len(outcomes[-1]) > 1 else None
-    return Contest([*entries.values()], outcomes[best], blend, textbook=False)
+    members = training.stream.together([partial(entry.fit, rated(earlier)) for entry in entries])
+    for at, (entry, member) in enumerate(zip(entries, members, strict=True)):
+        aim = entry.family.aimed(search, member.node.predict(data.rows.x[split.test]))
+        error = float(search.judge.error(search.bounds.clip(aim.predictions)))
+        entries[at] = replace(entry, error=error, aim=aim)
+    return decide(entries, ties_of(search), options)
 
 
 def notes_on_factors(before: Contest, after: Contest, blocks: Streamed) -> list[str]:
@@ -72,7 +61,7 @@ def notes_on_factors(before: Contest, after: Contest, blocks: Streamed) -> list[
             "a sample holds too few rows of each level for factors, so they and the sample's "
             "winners were compared again, fitted to all training rows but one fold"
         )
-    if _NAME in after.shares and (share := blocks.share_that_fits(ROW_BYTES)) < 1:
+    if Factors.name in after.shares and (share := blocks.share_that_fits(ROW_BYTES)) < 1:
         notes.append(
             f"the factors and their two columns' effects come from a sample of about "
             f"{int(share * blocks.count):,} rows; a larger --memory would take more"
