@@ -20,12 +20,14 @@ from foldfit.families.steps import smooth_stand_in
 from foldfit.graph.building import added, level_sum
 from foldfit.graph.nodes import INPUT, Lookup, Node
 from foldfit.graph.products import Dot
+from foldfit.linear.summary import summarise
 from foldfit.losses import Loss
 
 FEWEST_LEVELS = 10  # with fewer, factors share next to nothing between the levels
 _MOST_CATEGORIES = 4  # whose every pair gets a trial
 _SAME_REPEATS = 0.9  # of two categories that are one: a few films share a title
-_TRIAL_ROWS, _TRIAL_ROUNDS, _TRIAL_HELD = 1_000_000, 30, 0.15
+_TRIAL_ROWS = 1_000_000  # shared among the pairs
+_TRIAL_ROUNDS, _TRIAL_HELD = 30, 0.15
 _DOUBT = 2.5  # standard errors
 _COARSE_STEPS = 12  # along each of two numbers, which follow a smooth interaction well enough
 
@@ -170,7 +172,10 @@ class Pairing:
                 kept.append(own)
         blocks = replace(blocks, sample=replace(data, slots=replace(data.slots, uses=uses)))
         data = blocks.sample.without_copies
-        base = Base.fit(data, AdditiveTerms.learn(data), None, smooth_stand_in(loss))
+        terms = AdditiveTerms.learn(data)
+        # Tuning on the target itself is quicker, but suits no other loss.
+        variances = terms.tuned(summarise(data.sample, terms)) if loss.is_quadratic else None
+        base = Base.fit(data, terms, variances, smooth_stand_in(loss))
         blocks = blocks.then(base.working) if base.working else blocks
         doubted = [own for own in kept if own.is_number and own.slot not in base.effects.slots]
         labels = [own for own in kept if own not in doubted][:_MOST_CATEGORIES]
@@ -206,6 +211,7 @@ class Pairing:
 
     def worths(self) -> list[float]:
         """Of each pair. Some levels with all their rows show it, as a sample of rows would not."""
-        gathering = _Gathering(self.pairs, _TRIAL_ROWS / self.blocks.count, True, self.units)
+        share = _TRIAL_ROWS / max(len(self.pairs), 1) / self.blocks.count
+        gathering = _Gathering(self.pairs, share, True, self.units)
         trials = zip(self.pairs, self._gather(gathering, self.base.effects), strict=True)
         return parallel_map(lambda trial: _worth(*trial), trials)
