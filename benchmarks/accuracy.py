@@ -68,29 +68,6 @@ def compare(title, tables):
     print()
 
 
-def tuned_sparse_ridge(train, target):
-    from sklearn.linear_model import Ridge
-    from sklearn.model_selection import GridSearchCV, KFold
-    from sklearn.pipeline import make_pipeline
-    from sklearn.preprocessing import OneHotEncoder
-
-    search = GridSearchCV(
-        Ridge(), {"alpha": [1, 2, 3, 5, 8, 15]}, cv=KFold(5, shuffle=True, random_state=0)
-    )
-    model = make_pipeline(OneHotEncoder(handle_unknown="ignore"), search).fit(
-        train.drop(columns=target), train[target]
-    )
-    return lambda test: model.predict(test.drop(columns=target))
-
-
-def films():
-    parts = list(
-        splits(RealTable("dslabs/movielens", "rating").load()[["userId", "movieId", "rating"]])
-    )
-    found, peer = (measure(method, parts, "rating")[0] for method in (ours, tuned_sparse_ridge))
-    print(f"Film ratings: RMSE {found:.4f}; tuned ridge on one-hot columns {peer:.4f}.")
-
-
 def later_flights():
     frame = RealTable("flights.csv.gz", "arr_delay", "arr_time air_time").load()
     frame["time_hour"] = pd.to_datetime(frame["time_hour"])
@@ -113,6 +90,5 @@ def main():
     for title, tables in (("used in development", DEVELOPMENT), ("set aside", SET_ASIDE)):
         if chosen := [table for table in tables if wanted(f"{title} {table.name}")]:
             compare(title, chosen)
-    for part in (films, later_flights):
-        if wanted(part.__name__):
-            part()
+    if wanted("later_flights"):
+        later_flights()

@@ -19,6 +19,7 @@ SECTIONS = [
     "shapes",
     "processes",
     "accuracy",
+    "ratings",
     "prediction",
     "honesty",
     "large_tables",

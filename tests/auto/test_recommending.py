@@ -12,7 +12,8 @@ from reference.ratings import labelled, ratings
 
 import foldfit
 from foldfit import FoldfitWarning, InputError
-from foldfit.graph.nodes import Clip
+from foldfit.graph.building import added
+from foldfit.graph.nodes import Clip, Product, Sum
 
 pytestmark = pytest.mark.filterwarnings("ignore::foldfit.FoldfitWarning")
 TABLE = ratings(2500).with_columns(title=pl.format("={} (1999)", "b"))
@@ -101,6 +102,26 @@ def test_ties(model):
     counts = NAMED["b"].value_counts().sort("count", "b", descending=[True, False])
     for table in (NAMED, NAMED.reverse()):
         assert flat.recommend(table, {"a": "new"}, 80)["b"].equals(counts["b"])
+
+
+def test_items_beyond_the_scale_keep_their_order_in_a_blend_of_rates(model):
+    fitted = model._fitted
+    members = [Clip([fitted.prediction], -9.0, -1.0), added(constant=1.0)]
+    capped = Product([Clip([Sum(members, [0.5, 0.5])], -9.0, 0.0), added(constant=2.0)])
+    found = foldfit.Model(replace(fitted, prediction=capped)).recommend(TABLE, {"a": 3})
+    assert found["prediction"].to_list() == [0] * 10
+    assert found["b"].equals(model.recommend(TABLE, {"a": 3})["b"])
+
+
+def test_an_exposure_is_typical_unless_it_is_given(rng):
+    hours = rng.integers(1, 4, len(TABLE)) + rng.random(len(TABLE))
+    table = NAMED.drop("title").with_columns(
+        hours=hours, y=rng.poisson(hours * np.exp(TABLE["y"] / 2))
+    )
+    model = foldfit.fit(table, "y", loss="poisson", exposure="hours", models=["factors"], folds=2)
+    for who, own in (({}, np.sort(hours)[len(hours) // 2]), ({"hours": 1}, 1.0)):
+        found = model.recommend(table, {"a": "viewer 3"} | who)
+        assert_same(found, by_hand(model, table, "viewer 3", 10, hours=own))
 
 
 def test_the_command_reads_in_pieces_and_keeps_text(model, run):

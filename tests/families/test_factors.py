@@ -13,6 +13,7 @@ from foldfit.auto.streaming import blocks as streamed
 from foldfit.families import factors, pairing
 from foldfit.families.blocks import InMemory
 from foldfit.graph.products import multiplied_slots
+from foldfit.losses import parse_loss
 from foldfit.tables.sources import Source
 
 pytestmark = pytest.mark.filterwarnings("ignore::foldfit.FoldfitWarning")
@@ -28,9 +29,18 @@ def fit(table, **options):
     return foldfit.fit(table, "y", **{"models": ["factors"], "folds": 2} | options)
 
 
-def blocks_of(table, **given):
+def shows_tastes(table, **given):
     options = Options.of("y", given)
-    return InMemory(prepare_table(Source(table, options.reading), options).data)
+    data = prepare_table(Source(table, options.reading), options).data
+    return policy.shows_tastes(InMemory(data), options.loss)
+
+
+def counts(*sizes, seed=0, tastes=1.0):
+    """Of events over an exposure, with their true mean."""
+    table, random = ratings(*sizes, noise=0, tastes=tastes, seed=seed), np.random.default_rng(seed)
+    hours = random.uniform(0.5, 4, len(table))
+    means = hours * np.exp(0.6 * table["y"].to_numpy())
+    return labelled(table).with_columns(hours=hours, y=random.poisson(means)), means
 
 
 def pair_of(model):
@@ -62,7 +72,7 @@ def test_the_default_finds_tastes_and_a_saved_model_keeps_them(tmp_path):
     ids=["numbers", "text", "few items", "identifiers", "no effects", "numbered by merit"],
 )
 def test_tastes_show_whatever_the_columns_are(table):
-    assert policy.shows_tastes(blocks_of(table))
+    assert shows_tastes(table)
 
 
 @pytest.mark.parametrize(
@@ -78,13 +88,13 @@ def test_tastes_show_whatever_the_columns_are(table):
     ids=["only effects", "two quantities", "one category twice", "too few levels"],
 )
 def test_other_tables_stay_out_of_the_search(table):
-    assert not policy.shows_tastes(blocks_of(table))
+    assert not shows_tastes(table)
 
 
 def test_a_few_wild_targets_are_no_tastes():
     for seed in range(6):
         wild = pl.Series(np.random.default_rng(seed).standard_t(2, 2000))
-        assert not policy.shows_tastes(blocks_of(ratings(2000, seed=seed).with_columns(y=wild)))
+        assert not shows_tastes(ratings(2000, seed=seed).with_columns(y=wild))
 
 
 def test_a_table_without_a_pair_is_refused():
@@ -146,19 +156,65 @@ def test_groups_and_times(rng, option):
     assert model.summary["test"]["rmse"] < 0.45
 
 
-@pytest.fixture(scope="module")
-def large(tmp_path_factory):
-    """A sample of it has under three ratings by each viewer."""
-    path = tmp_path_factory.mktemp("ratings") / "large.parquet"
-    ratings(160_000, 12_000, 1000).write_parquet(path)
-    return path
+@pytest.mark.parametrize("loss", ["huber", "percent"])
+def test_a_robust_loss_finds_tastes_among_wild_targets(rng, loss):
+    wild = 10 + 200 * (rng.random(4000) < 0.02)
+    table, new = labelled(ratings()).with_columns(pl.col("y") + wild), labelled(ratings(seed=1))
+    assert shows_tastes(table, loss=loss)
+    assert np.abs(fit(table, loss=loss).predict(new) - 10 - new["y"].to_numpy()).mean() < 0.35
 
 
-def test_a_sample_does_not_hide_tastes_from_a_streamed_fit(large):
-    model = fit(large, models=["additive", "factors"], memory="60MB")
+def test_a_quantile_covers_its_share():
+    new = ratings(seed=1)
+    above = fit(ratings(), loss="quantile:0.9", folds=5).predict(new) - new["y"].to_numpy()
+    assert np.mean(above > 0) == pytest.approx(0.9, abs=0.03)
+    assert above.std() < 0.4
+
+
+@pytest.mark.parametrize("loss", ["poisson", "tweedie:1.5"])
+def test_under_a_log_link_tastes_multiply_a_rate(loss):
+    model, (new, means) = fit(counts(6000)[0], loss=loss, exposure="hours"), counts(seed=1)
+    found, deviance = model.predict(new), parse_loss(loss).value
+    assert (
+        deviance(new["y"].to_numpy(), found).mean()
+        < 1.3 * deviance(new["y"].to_numpy(), means).mean()
+    )
+    assert model.predict(new.with_columns(pl.col("hours") * 2)) == pytest.approx(2 * found)
+
+
+def test_effects_that_multiply_are_no_tastes_under_a_log_link():
+    assert not shows_tastes(counts(8000, tastes=0)[0].drop("hours"), loss="poisson")
+
+
+def test_predictions_keep_to_the_scale():
+    stars = ratings().with_columns(y=(3 + pl.col("y")).round().clip(1, 5))
+    found = fit(stars).predict(ratings(seed=1))
+    assert (found.min(), found.max()) == (1, 5)
+
+
+def test_streamed_rates(tmp_path):
+    counts(40_000, 400, 300)[0].write_parquet(tmp_path / "r.parquet")
+    options = {"loss": "poisson", "exposure": "hours", "models": ["linear", "factors", "blend"]}
+    model, (new, means) = (
+        fit(tmp_path / "r.parquet", memory="4MB", **options),
+        counts(4000, 400, 300, seed=1),
+    )
+    assert "streamed" in " ".join(model.summary["notes"])
+    assert np.median(np.abs(np.log(model.predict(new) / means))) < 0.15
+
+
+@pytest.mark.parametrize("options", [{}, {"loss": "quantile:0.9", "models": ["factors"]}])
+def test_a_sample_does_not_hide_tastes_from_a_streamed_fit(tmp_path, options):
+    """It has under three ratings by each viewer, and so would aim a quantile far too high."""
+    ratings(200_000, 12_000, 1000).write_parquet(tmp_path / "r.parquet")
+    labels = {"categorical": ["a", "b"], "memory": "60MB"}
+    model = foldfit.fit(tmp_path / "r.parquet", "y", **labels, **options)
     assert any("compared again" in note for note in model.summary["notes"])
     assert model.summary["chosen"] == "factors"
-    assert model.score(ratings(5000, 12_000, 1000, seed=1))["rmse"] < 0.5
+    new = ratings(5000, 12_000, 1000, seed=1)
+    errors = model.predict(new) - new["y"].to_numpy()
+    assert errors.std() < 0.5
+    assert np.mean(errors > 0) == pytest.approx(0.9 if options else 0.5, abs=0.05)
 
 
 def test_rows_beyond_the_memory_are_sampled_and_that_is_said(tmp_path, monkeypatch):
@@ -173,5 +229,5 @@ def test_streamed_equals_in_memory(tmp_path):
     table = labelled(ratings(40_000, 400, 300))
     table.reverse().write_csv(tmp_path / "r.csv")
     whole, pieces = fit(table), fit(tmp_path / "r.csv", memory="4MB")
-    assert "streamed" in pieces.summary["notes"][-1]
+    assert "streamed" in " ".join(pieces.summary["notes"])
     assert np.std(pieces.predict(table) - whole.predict(table)) < 0.03

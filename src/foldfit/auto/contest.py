@@ -180,7 +180,9 @@ def _guarded_search(data: Dataset, families: list[Family], options: Options) -> 
     kept, held = (replace(search, data=data.ignoring(own)) for own in (ignored, [*ignored, trend]))
     if trend < 0 or len(data.slots.numbers) == len(ignored) + 1:
         return kept
-    errors = [tune(FAMILIES["linear"], own, ties_of(own), blends=False).error for own in (kept, held)]
+    errors = [
+        tune(FAMILIES["linear"], own, ties_of(own), blends=False).error for own in (kept, held)
+    ]
     rounding = policy.NOISE_FLOOR * search.judge.baseline
     return held if errors[1] <= errors[0] * (1 + policy.TREND_MARGIN) + rounding else kept
 

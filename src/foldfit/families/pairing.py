@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from foldfit.blocks.copies import mix
+from foldfit.blocks.lazy import lazy
 from foldfit.blocks.rows import Floats, Indices, Rows
 from foldfit.blocks.threads import parallel_map
 from foldfit.encoding.dataset import Dataset
@@ -18,7 +19,7 @@ from foldfit.families.groundwork import Base
 from foldfit.families.smooth import AdditiveTerms
 from foldfit.families.steps import smooth_stand_in
 from foldfit.graph.building import added, level_sum
-from foldfit.graph.nodes import INPUT, Lookup, Node
+from foldfit.graph.nodes import INPUT, Clip, Lookup, Node, Sum
 from foldfit.graph.products import Dot
 from foldfit.linear.summary import summarise
 from foldfit.losses import Loss
@@ -28,6 +29,7 @@ _MOST_CATEGORIES = 4  # whose every pair gets a trial
 _SAME_REPEATS = 0.9  # of two categories that are one: a few films share a title
 _TRIAL_ROWS = 1_000_000  # shared among the pairs
 _TRIAL_ROUNDS, _TRIAL_HELD = 30, 0.15
+_LONGEST_STRIDE = 1.0  # under a log link, where a level of few rows would overshoot
 _DOUBT = 2.5  # standard errors
 _COARSE_STEPS = 12  # along each of two numbers, which follow a smooth interaction well enough
 
@@ -115,7 +117,7 @@ class _Left(NamedTuple):
 
 
 def _coded(pair: Pair, cells: Cells) -> tuple[Rows, list[tuple[int, int]]]:
-    """The cells as rows of the schema's matrix, and the codes whose effects need no factors.
+    """The cells as rows of their two codes, and the codes whose effects need no factors.
 
     For two numbers those include a coarse grid, since other families follow a smooth surface.
     """
@@ -154,7 +156,7 @@ def _worth(pair: Pair, left: _Left) -> float:
 class Pairing:
     """An additive fit to some rows, and the pairs whose factors might add to it."""
 
-    blocks: Blocks  # with the working targets of `base`, and no category that repeats another
+    blocks: Blocks  # in which no category repeats another
     base: Base
     pairs: list[Pair]
 
@@ -176,20 +178,33 @@ class Pairing:
         # Tuning on the target itself is quicker, but suits no other loss.
         variances = terms.tuned(summarise(data.sample, terms)) if loss.is_quadratic else None
         base = Base.fit(data, terms, variances, smooth_stand_in(loss))
-        blocks = blocks.then(base.working) if base.working else blocks
         doubted = [own for own in kept if own.is_number and own.slot not in base.effects.slots]
         labels = [own for own in kept if own not in doubted][:_MOST_CATEGORIES]
         tried = sorted(labels + doubted[: max(2 - len(labels), 0)], key=kept.index)
         return Pairing(blocks, base, list(itertools.combinations(tried, 2)))
 
+    @lazy
+    def working(self) -> Blocks:
+        """With the targets and weights under which least squares mimics the loss."""
+        return self.blocks.then(self.base.working) if self.base.working else self.blocks
+
+    def towards(self, linear: Node) -> "Pairing":
+        """With the working targets of a step towards this fit to the present ones."""
+        last = self.base.working
+        assert last
+        stride = Clip([Sum([linear, last.node], [1.0, -1.0])], -_LONGEST_STRIDE, _LONGEST_STRIDE)
+        working = replace(last, node=added(last.node, stride))
+        return replace(self, base=replace(self.base, working=working))
+
     @property
     def units(self) -> tuple[float, float]:
-        rows = self.blocks.sample.sample
+        """Of the working targets and weights."""
+        rows = self.working.sample.sample
         return float(rows.y.std()) or 1.0, float(rows.all_weights.mean())
 
     def _gather(self, gathering: _Gathering, effects: Effects) -> list[_Left]:
         """In one pass. The cells include their own pair's effects."""
-        found = self.blocks.less(added(self.base.node, effects.node)).reduce(gathering)
+        found = self.working.less(added(self.base.node, effects.node)).reduce(gathering)
         lefts = []
         for pair in gathering.pairs:
             parts = list(zip(*(block.pop(0) for block in found), strict=True))
