@@ -2,6 +2,7 @@
 
 import contextlib
 import io
+import os
 import tempfile
 from pathlib import Path
 
@@ -80,13 +81,19 @@ def write_ratings(path, rows):
     pl.DataFrame({"userId": codes[0], "movieId": codes[1], "rating": y}).write_csv(path)
 
 
+def children_seconds():
+    return os.times().children_user + os.times().children_system
+
+
 def millions():
-    header("synthetic ratings", "--memory", "chosen", "RMSE / noise", "time", "a million", "peak")
+    titles = "--memory", "chosen", "RMSE / noise", "time", "a million", "CPU a million", "peak"
+    header("synthetic ratings", *titles)
     with tempfile.TemporaryDirectory() as folder:
         path, model = Path(folder) / "ratings.csv", Path(folder) / "model"
         for rows in (10**6, 10**7):
             write_ratings(path, rows)
             for memory in ([], ["--memory", "2GB"]):
+                start = children_seconds()
                 summary, spent, peak = fit(path, model, *memory, target="rating")
                 row(
                     f"{rows:,}",
@@ -95,7 +102,8 @@ def millions():
                     f"{summary['test']['rmse'] / NOISE:.3f}",
                     seconds(spent),
                     seconds(spent * 1e6 / rows),
-                    f"{peak / 1e9:.2f} GB",
+                    seconds((children_seconds() - start) * 1e6 / rows),
+                    f"{peak / 1e9:.2f} GB" + " (missed)" * (peak > 2e9),
                 )
     print()
 
