@@ -115,13 +115,16 @@ class _Profiles:
     @staticmethod
     def _grouped(rows: pl.DataFrame) -> "_Profiles":
         def merged(place: int, name: str) -> pl.Expr:
-            cells = pl.nth(place)
-            ways = {"first": cells.drop_nulls().first(), "least": cells.min()}
-            return (ways | {"greatest": cells.max()}).get(name.partition(" ")[0], cells.sum())
+            cells = pl.nth(place)  # a name such as "^a$" would be read as a pattern
+            ways = {
+                "first": cells.drop_nulls().first(),
+                "least": cells.min(),
+                "greatest": cells.max(),
+            }
+            return ways.get(name.partition(" ")[0], cells.sum())
 
-        return _Profiles(
-            rows.group_by("key").agg(map(merged, range(1, rows.width), rows.columns[1:]))
-        )
+        facts = [merged(place, name) for place, name in enumerate(rows.columns) if name != "key"]
+        return _Profiles(rows.group_by("key").agg(facts))
 
     def merge(self, later: "_Profiles") -> "_Profiles":
         return self._grouped(pl.concat([self.frame, later.frame], how="vertical_relaxed"))
@@ -225,10 +228,18 @@ def _warn_if_unknown(viewer: Column, given: pl.DataFrame, rows: int) -> None:
         )
 
 
+def _kept(items: pl.DataFrame, names: list[str], source: str) -> list[pl.Series]:
+    """Some columns of the items' profiles, as the table spells them."""
+    firsts = [name.removeprefix("first ") for name in items.columns if name.startswith("first ")]
+    header = Header(firsts, source)
+    found = dict.fromkeys(header.find(name, "--keep") for name in names)
+    return [items[f"first {own}"].alias(own + " (kept)" * (own == "prediction")) for own in found]
+
+
 def recommend(
     fitted: Fitted, source: Source, budget: Budget, who: Any, top: int, keep: Sequence[str]
 ) -> pl.DataFrame:
-    """Ties go to the item with more ratings, and then to the one that sorts first."""
+    """Ties go to the item furthest beyond a bound, then to the most rated, then to the first."""
     schema, top = fitted.schema, check_count("--top", top)
     given = _given(schema, who)
     viewer, candidates = _roles(fitted, given.columns)
@@ -252,19 +263,17 @@ def recommend(
     x = schema.matrix(pl.DataFrame([cells_of(column.name) for column in schema.columns]))
     _warn_if_unknown(viewer, given, len(theirs))
     predictions = fitted.prediction.predict(x)
-    ties = (
-        _unclipped(fitted.prediction).predict(x),
-        unrated["ratings"],
-        unrated[f"least {item.name}"],
+    ranking = pl.DataFrame(
+        {
+            "prediction": predictions,
+            "unclipped": _unclipped(fitted.prediction).predict(x),
+            "ratings": unrated["ratings"],
+            "item": unrated[f"least {item.name}"],
+        }
     )
-    order = pl.DataFrame(dict(zip("abcd", (predictions, *ties), strict=True)))
-    best = order.select(pl.arg_sort_by(*"abcd", descending=[True, True, True, False]))[:top, 0]
+    order = pl.arg_sort_by(ranking.columns, descending=[True, True, True, False])
+    best = ranking.select(order).to_series().head(top)
     if not len(best):
         warn(f"{source.name} has no {item.name!r} that this {viewer.name!r} has not rated.")
-    firsts = [name.removeprefix("first ") for name in unrated.columns if name.startswith("first ")]
-    header = Header(firsts, source.name)
-    shown = dict.fromkeys(header.find(name, "--keep") for name in (item.name, *keep))
-    kept = [
-        unrated[f"first {name}"].alias(name + " (kept)" * (name == "prediction")) for name in shown
-    ]
+    kept = _kept(unrated, [item.name, *keep], source.name)
     return pl.DataFrame([*kept, pl.Series("prediction", predictions)])[best]

@@ -30,8 +30,10 @@ def train_streamed(
     source: Source, workers: Workers, options: Options, scratch: Path | None
 ) -> Fitted:
     budget = Budget.of(options.memory)
-    gathers = not options.models or Factors.name in options.models  # and so needs room of its own
-    with source.pieces(budget.piece // (2 if gathers else 1), scratch) as pieces:
+    piece = budget.piece
+    if not options.models or Factors.name in options.models:
+        piece //= 2  # which leaves room for the rows that factors gather
+    with source.pieces(piece, scratch) as pieces:
         found = survey(pieces, workers, options, source.name, budget.sample_cells)
         if found.whole:
             return training.train(found.sampled, options)

@@ -24,7 +24,7 @@ from foldfit.encoding.levels import MOST_LEVELS
 from foldfit.encoding.plan import Findings, Plan, merged
 from foldfit.encoding.reader import Parsed, guess_plan, settle_in_passes
 from foldfit.encoding.roles import Roles, conclude_reading, first_plan, misfits
-from foldfit.encoding.schema import as_numbers
+from foldfit.encoding.schema import Schema, as_numbers
 from foldfit.errors import InputError
 from foldfit.families import FAMILIES
 from foldfit.families.blocks import Sums
@@ -113,6 +113,15 @@ class _Look:
     rows: int
 
 
+def _counted(glimpse: pl.DataFrame, schema: Schema, options: Options) -> tuple[str, ...]:
+    """The columns of whole numbers that repeat, unless no family would read them as labels."""
+    named = [FAMILIES[name] for name in options.models if name in FAMILIES]
+    if named and all(family.textbook for family in named):
+        return ()
+    amounts = (glimpse[own.name].drop_nulls() for own in schema.columns if own.kind == "number")
+    return tuple(own.name for own in amounts if (own % 1 == 0).all() and own.n_unique() < len(own))
+
+
 def _look(plan: Plan, options: Options, number: int, table: Table) -> _Look | None:
     roles, typed = Roles.of(plan.header, options), Parsed(plan, number, table).typed(plan)
     glimpse = typed.filter(has_target(typed, roles.target)).head(_GLIMPSE)
@@ -123,12 +132,7 @@ def _look(plan: Plan, options: Options, number: int, table: Table) -> _Look | No
     # A column that is blank or constant so far may still tell rows apart later on.
     identity = identity_columns(schema)
     identity += [n for n in roles.predictors if n not in identity and glimpse[n].n_unique() == 1]
-    amounts = (glimpse[c.name].drop_nulls() for c in schema.columns if c.kind == "number")
-    counted = [own.name for own in amounts if (own % 1 == 0).all() and own.n_unique() < len(own)]
-    as_labels = not options.models or not all(
-        FAMILIES[name].textbook for name in options.models if name in FAMILIES
-    )
-    reader = Reader(plan, schema, identity, options.seed, counted=tuple(counted * as_labels))
+    reader = Reader(plan, schema, identity, options.seed, None, _counted(glimpse, schema, options))
     by_position = replicates_by_chance(glimpse, identity, reader.draws(0, glimpse))
     return _Look(reader, by_position, len(table))
 
