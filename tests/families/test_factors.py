@@ -10,6 +10,7 @@ from foldfit.auto import policy
 from foldfit.auto.options import Options
 from foldfit.auto.preparing import prepare_table
 from foldfit.auto.streaming import blocks as streamed
+from foldfit.blocks.threads import one_blas_thread
 from foldfit.families import factors, pairing
 from foldfit.families.blocks import InMemory
 from foldfit.graph.products import multiplied_slots
@@ -32,7 +33,8 @@ def fit(table, **options):
 def shows_tastes(table, **given):
     options = Options.of("y", given)
     data = prepare_table(Source(table, options.reading), options).data
-    return policy.shows_tastes(InMemory(data), options.loss)
+    with one_blas_thread():
+        return policy.shows_tastes(InMemory(data), options.loss)
 
 
 def counts(*sizes, seed=0, tastes=1.0):
@@ -206,12 +208,11 @@ def test_streamed_rates(tmp_path):
 @pytest.mark.parametrize("options", [{}, {"loss": "quantile:0.9", "models": ["factors"]}])
 def test_a_sample_does_not_hide_tastes_from_a_streamed_fit(tmp_path, options):
     """It has under three ratings by each viewer, and so would aim a quantile far too high."""
-    ratings(200_000, 12_000, 1000).write_parquet(tmp_path / "r.parquet")
-    labels = {"categorical": ["a", "b"], "memory": "60MB"}
-    model = foldfit.fit(tmp_path / "r.parquet", "y", **labels, **options)
+    ratings(160_000, 10_000, 1000).write_parquet(tmp_path / "r.parquet")
+    model = foldfit.fit(tmp_path / "r.parquet", "y", memory="60MB", **options)
     assert any("compared again" in note for note in model.summary["notes"])
     assert model.summary["chosen"] == "factors"
-    new = ratings(5000, 12_000, 1000, seed=1)
+    new = ratings(5000, 10_000, 1000, seed=1)
     errors = model.predict(new) - new["y"].to_numpy()
     assert errors.std() < 0.5
     assert np.mean(errors > 0) == pytest.approx(0.9 if options else 0.5, abs=0.05)

@@ -6,12 +6,18 @@ from hypothesis import given
 from hypothesis import strategies as st
 from reference.ratings import gibbs_step, ratings
 
-from foldfit.blocks.threads import limit_threads
+from foldfit.blocks.threads import limit_threads, one_blas_thread
 from foldfit.families import gibbs
 from foldfit.families.cells import Cells
 from foldfit.families.gibbs import LANES, compressed, draw_levels, sample_tastes
 
 tables = st.tuples(st.integers(1, 9), st.integers(1, 9), st.integers(1, 60), st.integers(0, 99))
+
+
+@pytest.fixture(autouse=True)
+def blas_as_in_a_fit():
+    with one_blas_thread():
+        yield
 
 
 def drawn(height, width, rows, seed):

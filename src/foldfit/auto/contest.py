@@ -203,7 +203,7 @@ def run_contest(
     data = as_rates(data, data, options.loss)
     families = [FAMILIES[name] for name in dict.fromkeys(["mean", *named])]
     if not named:
-        families = policy.candidates(data, options.loss)
+        families = policy.candidates(data, options.loss, is_sample=every_row is not None)
     blends = not named or BLEND in options.models
     textbook = not blends and all(own.textbook for own in families)
     if textbook or options.hold:

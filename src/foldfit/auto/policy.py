@@ -119,7 +119,7 @@ _SUITS: dict[str, Callable[[Dataset], bool]] = {
 }
 
 
-def candidates(data: Dataset, loss: Loss) -> list[Family]:
-    """Of the automatic search."""
-    suits = _SUITS | {"factors": lambda own: shows_tastes(InMemory(own), loss)}
+def candidates(data: Dataset, loss: Loss, *, is_sample: bool) -> list[Family]:
+    """Of the automatic search. A sample would sell factors short, so they are tried after it."""
+    suits = _SUITS | {"factors": lambda own: not is_sample and shows_tastes(InMemory(own), loss)}
     return [own for name, own in FAMILIES.items() if name not in suits or suits[name](data)]

@@ -22,6 +22,7 @@ from foldfit.linear.paths import LinearPath
 from foldfit.linear.spectrum import Equations
 from foldfit.linear.summary import Summary, all_but_each, merge_all, summarise
 
+_GATHERED_SHARE = 2 / 3  # of the spare memory: the sample and the pieces need the rest
 _LEAST_GATHERED = 50 * 10**6  # bytes, which the budget's reserve can bear
 
 
@@ -62,7 +63,8 @@ class Streamed(Blocks):
         return replace(super().then(step), steps=(*self.steps, step))
 
     def share_that_fits(self, row_bytes: int) -> float:
-        return min(max(self.spare, _LEAST_GATHERED) / (row_bytes * self.rows), 1.0)
+        room = max(_GATHERED_SHARE * self.spare, _LEAST_GATHERED)
+        return min(room / (row_bytes * self.rows), 1.0)
 
     def reduce(self, reduction: Reduction) -> Any:
         return self.stream.ask(Request(reduction, self.steps, self.over))[0]

@@ -25,6 +25,8 @@ from foldfit.graph.neighbours import stores_of
 from foldfit.selection.splits import FOLD_SHUFFLE
 from foldfit.tables.sources import Source
 
+_PIECE_BESIDE_FACTORS = 2**25  # bytes, which leave room for the rows that they gather
+
 
 def train_streamed(
     source: Source, workers: Workers, options: Options, scratch: Path | None
@@ -32,7 +34,7 @@ def train_streamed(
     budget = Budget.of(options.memory)
     piece = budget.piece
     if not options.models or Factors.name in options.models:
-        piece //= 2  # which leaves room for the rows that factors gather
+        piece = min(piece, _PIECE_BESIDE_FACTORS)
     with source.pieces(piece, scratch) as pieces:
         found = survey(pieces, workers, options, source.name, budget.sample_cells)
         if found.whole:

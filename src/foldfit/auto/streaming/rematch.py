@@ -24,9 +24,7 @@ def _is_due(contest: Contest, rows: Streamed, options: Options) -> bool:
     loss = contest.search.loss
     if contest.chosen == Factors.name:  # but a quantile would be aimed by the sample's wider errors
         return not (loss.is_quadratic or loss.log_link)
-    if any(entry.family.name == Factors.name for entry in contest.entries):
-        return True
-    return not options.models and policy.shows_tastes(rows, loss)
+    return Factors.name in options.models if options.models else policy.shows_tastes(rows, loss)
 
 
 def rematch(contest: Contest, training: Streamed, options: Options) -> Contest:
