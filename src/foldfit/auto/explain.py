@@ -12,6 +12,7 @@ from foldfit.families import FAMILIES, Member
 from foldfit.families.formula import Formula
 from foldfit.families.transforms import LOG_LINK
 from foldfit.graph.nodes import Node
+from foldfit.graph.products import multiplied_slots
 from foldfit.losses import Loss, Pinball
 
 _SHOWN_EFFECTS = 6
@@ -97,6 +98,8 @@ def describe(
         text = FAMILIES[name].sentence.format(summary=local, **settings[name])
         text += _SCALES.get(settings[name].get("target_transform"), "")
         text += _SCALES[LOG_LINK] * (loss.log_link and isinstance(FAMILIES[name], Formula))
+        if pair := [schema.owners[slot].name for slot in multiplied_slots(members[name].node)]:
+            text += f" ({' by '.join(pair)})"
         if effects := [schema.owners[slot].name for slot in members[name].effects]:
             kind = "a shrunken" if members[name].shrinks_effects else "an unshrunken"
             text += f", plus {kind} effect for each value of {', '.join(effects)}"

@@ -7,6 +7,9 @@ from collections.abc import Callable
 
 from foldfit.encoding.dataset import Dataset
 from foldfit.families import FAMILIES, Family
+from foldfit.families.blocks import Blocks, InMemory
+from foldfit.families.pairing import Pairing, categories
+from foldfit.losses import Loss
 
 # The test
 NESTED_BELOW = 2000  # rows, of which a fifth would be too noisy a test
@@ -54,6 +57,8 @@ FEWEST_LASSO_COLUMNS = 15  # among fewer, a choice of columns gains too little o
 MOST_FLEXIBLE_COLUMNS = 600  # whose additive fit takes the cube of its terms
 FEWEST_FLEXIBLE_ROWS = 12  # below which a line is all that can be told
 MOST_KERNEL_ROWS = 5000  # a kernel average costs the square of its rows
+FEWEST_RATINGS = 1500  # below which a trial of factors would mostly find chance
+LEAST_TASTES = 0.003  # of the squared error, which factors must save in that trial
 
 
 def chance_margin(rows: int) -> float:
@@ -93,6 +98,14 @@ def _is_short_forecast(data: Dataset) -> bool:
     return _has_distance(data) and data.layout.times is not None and len(data) <= MOST_KERNEL_ROWS
 
 
+def shows_tastes(blocks: Blocks, loss: Loss) -> bool:
+    """A short trial of factors costs a small part of their cross-validation."""
+    data = blocks.sample
+    if len(data) < FEWEST_RATINGS or len(categories(data)) < 2 or not _bears_curves(data):
+        return False
+    return max(Pairing.of(blocks, loss).worths(), default=0) > LEAST_TASTES
+
+
 # A family that is not listed suits every table.
 _SUITS: dict[str, Callable[[Dataset], bool]] = {
     "polynomial": _bears_polynomials,
@@ -106,6 +119,7 @@ _SUITS: dict[str, Callable[[Dataset], bool]] = {
 }
 
 
-def candidates(data: Dataset) -> list[Family]:
-    """Of the automatic search."""
-    return [own for name, own in FAMILIES.items() if name not in _SUITS or _SUITS[name](data)]
+def candidates(data: Dataset, loss: Loss, *, is_sample: bool) -> list[Family]:
+    """Of the automatic search. A sample would sell factors short, so they are tried after it."""
+    suits = _SUITS | {"factors": lambda own: not is_sample and shows_tastes(InMemory(own), loss)}
+    return [own for name, own in FAMILIES.items() if name not in suits or suits[name](data)]

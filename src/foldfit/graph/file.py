@@ -28,6 +28,7 @@ from foldfit.graph import migration, nodes
 from foldfit.graph.fitted import Fitted
 from foldfit.graph.intervals import Intervals
 from foldfit.graph.neighbours import Neighbours, Rule, StoredNeighbours, stores_of
+from foldfit.graph.products import Dot
 from foldfit.graph.stored_rows import StoredRows
 from foldfit.process.patches import Patches
 
@@ -53,6 +54,7 @@ KINDS: dict[str, type] = {
     "stored neighbours": StoredNeighbours,
     "sum": nodes.Sum,
     "product": nodes.Product,
+    "dot": Dot,
     "join": nodes.Join,
     "clip": nodes.Clip,
     "function": nodes.Function,

@@ -22,6 +22,9 @@ from foldfit.linear.paths import LinearPath
 from foldfit.linear.spectrum import Equations
 from foldfit.linear.summary import Summary, all_but_each, merge_all, summarise
 
+_GATHERED_SHARE = 2 / 3  # of the spare memory: the sample and the pieces need the rest
+_LEAST_GATHERED = 50 * 10**6  # bytes, which the budget's reserve can bear
+
 
 class _Files(list[StoredRows]):
     def merge(self, later: "_Files") -> "_Files":
@@ -46,7 +49,7 @@ class _Writing:
 @dataclass(frozen=True)
 class Streamed(Blocks):
     stream: Stream
-    over: str  # "all" rows, or the "training" ones
+    over: str  # "all" rows, the "training" ones, or those "earlier" than their last fold
     rows: int
     spare: int  # bytes
     scratch: Path | None  # where rows wait until the model is saved
@@ -58,6 +61,10 @@ class Streamed(Blocks):
 
     def then(self, step: Step) -> Self:
         return replace(super().then(step), steps=(*self.steps, step))
+
+    def share_that_fits(self, row_bytes: int) -> float:
+        room = max(_GATHERED_SHARE * self.spare, _LEAST_GATHERED)
+        return min(room / (row_bytes * self.rows), 1.0)
 
     def reduce(self, reduction: Reduction) -> Any:
         return self.stream.ask(Request(reduction, self.steps, self.over))[0]

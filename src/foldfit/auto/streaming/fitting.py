@@ -12,23 +12,30 @@ from foldfit.auto.contest import run_contest
 from foldfit.auto.options import Options
 from foldfit.auto.streaming.blocks import Streamed
 from foldfit.auto.streaming.passes import Pass, Stream
+from foldfit.auto.streaming.rematch import notes_on_factors, rematch
 from foldfit.auto.streaming.survey import survey
 from foldfit.auto.summary import conclude
 from foldfit.blocks import progress
 from foldfit.blocks.workers import Budget, Workers
 from foldfit.encoding.dataset import Tested
 from foldfit.families.blocks import Blocks, InMemory
+from foldfit.families.factors import Factors
 from foldfit.graph.fitted import Fitted
 from foldfit.graph.neighbours import stores_of
 from foldfit.selection.splits import FOLD_SHUFFLE
 from foldfit.tables.sources import Source
+
+_PIECE_BESIDE_FACTORS = 2**25  # bytes, which leave room for the rows that they gather
 
 
 def train_streamed(
     source: Source, workers: Workers, options: Options, scratch: Path | None
 ) -> Fitted:
     budget = Budget.of(options.memory)
-    with source.pieces(budget.piece, scratch) as pieces:
+    piece = budget.piece
+    if not options.models or Factors.name in options.models:
+        piece = min(piece, _PIECE_BESIDE_FACTORS)
+    with source.pieces(piece, scratch) as pieces:
         found = survey(pieces, workers, options, source.name, budget.sample_cells)
         if found.whole:
             return training.train(found.sampled, options)
@@ -46,10 +53,10 @@ def train_streamed(
         with progress.task("Choosing on a sample"):
             contest = run_contest(train, options, (unseen.errors, rows))
         steps = "the encoding" if stream.asked else "the encoding, the choice of model and settings"
-        versions: list[Blocks] = [
-            *[unseen] * (train is not data),
-            streamed(data, over="all", rows=rows),
-        ]
+        first, contest = contest, rematch(contest, unseen, options)
+        every = streamed(data, over="all", rows=rows)
+        sampled.summary["notes"] += notes_on_factors(first, contest, every)
+        versions: list[Blocks] = [*[unseen] * (train is not data), every]
         built = contest.build(schema, versions, stream.together)
     quick = built[-1].node
     if stores_of(quick):  # probing it would read rows from disk

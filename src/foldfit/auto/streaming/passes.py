@@ -38,6 +38,7 @@ class Reader:
     identity: list[str]
     seed: int
     starts: list[int] | None = None  # each piece's first row, if rows are hashed by position
+    counted: tuple[str, ...] = ()  # whole numbers that may be labels, whose values are all listed
 
     def draws(self, number: int, typed: pl.DataFrame) -> Hashes:
         if self.starts is None:
@@ -48,7 +49,7 @@ class Reader:
 class Request(NamedTuple):
     reduction: Reduction
     steps: tuple[Step, ...]
-    over: str  # "all" rows, the "training" ones, or each of the "folds" and then the test rows
+    over: str  # as in `Streamed`, or each of the "folds" and then the test rows
 
     @property
     def plain_terms(self) -> Terms | None:
@@ -65,6 +66,7 @@ class Request(NamedTuple):
             reduction = Sums(PlainTerms(terms.count), reduction.factored)
         if self.over == "all":
             return [reduction(rows, None)]
+        folds = folds[:-1] if self.over == "earlier" else folds
         parts = [*folds, test] if self.over == "folds" else [np.sort(np.concatenate(folds))]
         return [reduction(rows, part) if len(part) else None for part in parts]
 
