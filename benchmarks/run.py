@@ -20,6 +20,7 @@ SECTIONS = [
     "processes",
     "accuracy",
     "listings",
+    "ratings",
     "prediction",
     "honesty",
     "large_tables",

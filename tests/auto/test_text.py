@@ -177,3 +177,12 @@ def test_used_cars_are_priced_from_their_words(data):
     options = {"loss": "percent", "models": "additive", "target_transform": "log", "folds": 2}
     fitted = foldfit.fit(data / "real" / "used_cars.csv", "price", **options)
     assert fitted.summary["test"]["mean_loss"] < 18.9
+
+
+def test_factors_keep_the_words(rng):
+    frame = cars(1500).with_columns(
+        buyer_id=rng.integers(0, 40, 1500), dealer_id=rng.integers(0, 40, 1500)
+    )
+    fitted = foldfit.fit(frame[100:], "price", models="factors", test=frame[:100], folds=2)
+    assert "each word of title" in fitted.summary["description"][0]
+    assert fitted.summary["test"]["rmse"] < 1

@@ -135,7 +135,9 @@ def test_so_does_one_in_any_script():
     signs = [*map(chr, [*range(0x530), *range(0x2000, 0x2130)])]
     cells = [f"{sign}ex{sign}civic 3hp{sign} {sign}4gb" for sign in signs] + signs
     cells = [cell for cell in cells if words._ALIKE.fullmatch(cell.lower())]
-    np.testing.assert_array_equal(KNOWN.encode_many(pl.Series(cells)), [*map(KNOWN.encode_one, cells)])
+    np.testing.assert_array_equal(
+        KNOWN.encode_many(pl.Series(cells)), [*map(KNOWN.encode_one, cells)]
+    )
 
 
 @given(st.lists(st.sampled_from(["civic", "ex", "é", "new", "3hp", "4gb", "2tb"]), min_size=1))

@@ -13,6 +13,7 @@ from foldfit.families import FAMILIES, Member
 from foldfit.families.formula import Formula
 from foldfit.families.transforms import LOG_LINK
 from foldfit.graph.nodes import Node
+from foldfit.graph.products import multiplied_slots
 from foldfit.losses import Loss, Pinball
 
 _SHOWN_EFFECTS, _PROBED_WORDS, _SHOWN_WORDS = 6, 100, 10
@@ -103,6 +104,13 @@ def formula(members: list[Member], schema: Schema) -> dict[str, dict[str, float]
     return found
 
 
+def _effects_in_words(slots: list[int], schema: Schema) -> str:
+    starts, names = {text.start for text in schema.slots.texts}, dict[str, list[str]]()
+    for slot in slots:
+        names.setdefault("word" if slot in starts else "value", []).append(schema.owners[slot].name)
+    return " and ".join(f"each {part} of {', '.join(own)}" for part, own in names.items())
+
+
 def describe(
     shares: dict[str, float],
     members: dict[str, Member],
@@ -117,14 +125,10 @@ def describe(
         text = FAMILIES[name].sentence.format(summary=local, **settings[name])
         text += _SCALES.get(settings[name].get("target_transform"), "")
         text += _SCALES[LOG_LINK] * (loss.log_link and isinstance(FAMILIES[name], Formula))
-        slots, texts = members[name].effects, {own.start: own.name for own in schema.slots.texts}
-        levels = ", ".join(schema.owners[slot].name for slot in slots if slot not in texts)
-        words = ", ".join(texts[slot] for slot in slots if slot in texts)
-        effects = [f"each value of {levels}"] * bool(levels) + [f"each word of {words}"] * bool(
-            words
-        )
-        if effects:
+        if pair := [schema.owners[slot].name for slot in multiplied_slots(members[name].node)]:
+            text += f" ({' by '.join(pair)})"
+        if effects := _effects_in_words(members[name].effects, schema):
             kind = "a shrunken" if members[name].shrinks_effects else "an unshrunken"
-            text += f", plus {kind} effect for {' and '.join(effects)}"
+            text += f", plus {kind} effect for {effects}"
         lines.append(f"{shares[name]:.0%} " * (len(shares) > 1) + f"{name}: {text}")
     return lines
