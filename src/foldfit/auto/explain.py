@@ -16,7 +16,8 @@ from foldfit.graph.nodes import Node
 from foldfit.graph.products import multiplied_slots
 from foldfit.losses import Loss, Pinball
 
-_SHOWN_EFFECTS, _PROBED_WORDS, _SHOWN_WORDS = 6, 100, 10
+_SHOWN_EFFECTS, _PROBED_ROWS = 6, 24
+_SHOWN_WORDS, _PROBED_WORDS = 10, 100
 _SCALES = {
     "sqrt": ", fitted to the target's square root",
     "log": ", fitted to the target's log",
@@ -56,6 +57,12 @@ def _probes(column: Column, values: Floats, count: int) -> tuple[Floats, list[An
     return places, places.tolist()
 
 
+def _means(model: Node, batch: Floats) -> Floats:
+    """The mean prediction for each version of some rows."""
+    found = model.predict(batch.reshape(-1, batch.shape[2]))
+    return np.asarray(found.reshape(batch.shape[:2]).mean(axis=1))
+
+
 def _word_effects(model: Node, schema: Schema, column: Column, x: Floats) -> dict[str, Any]:
     """Of its commonest words, those that alone in a cell give the least and the most."""
     assert column.text
@@ -64,20 +71,35 @@ def _word_effects(model: Node, schema: Schema, column: Column, x: Floats) -> dic
     batch[:, :, schema.slot_of[column.name]] = -1
     cells = pl.Series(words, dtype=pl.String)
     batch[:, :, schema.text_slots(column)] = column.text.encode(cells)[:, None]
-    means = model.predict(batch.reshape(-1, x.shape[1])).reshape(-1, len(x)).mean(axis=1)
+    means = _means(model, batch)
     order, half = np.argsort(means, kind="stable"), _SHOWN_WORDS // 2
     shown = np.union1d(order[:half], order[-half:])
     values = [words[place] for place in shown]
     return {"column": column.name, "kind": "category", "values": values, "mean": means[shown]}
 
 
+def _text_effects(model: Node, schema: Schema, column: Column, x: Floats) -> dict[str, Any]:
+    """Those of its words, or of one of its figures if they are larger."""
+    shapes, shown = [_word_effects(model, schema, column, x[:_PROBED_ROWS])], x[:_PROBED_ROWS]
+    for slot in (own for own in schema.text_slots(column) if own < len(schema.slots.numbers)):
+        if np.isnan(x[:, slot]).all():
+            continue
+        figure = Column(schema.slots.numbers[slot], "number")
+        places, values = _probes(figure, x[:, slot], 20)
+        batch = np.tile(shown, (len(places), 1, 1))
+        batch[:, :, slot] = places[:, None]
+        means = _means(model, batch)
+        shapes.append({"column": figure.name, "kind": "number", "values": values, "mean": means})
+    return max(shapes, key=lambda shape: np.ptp(shape["mean"]) if len(shape["mean"]) else 0)
+
+
 def effects(model: Node, schema: Schema, data: Dataset, names: list[str]) -> list[dict[str, Any]]:
     """The mean prediction over some rows as one column is varied (partial dependence)."""
-    x, slots, found = data.without_copies.rows.x[:24], schema.slots_of, []
+    x, slots, found = data.without_copies.rows.x[:_PROBED_ROWS], schema.slots_of, []
     for name in names[:_SHOWN_EFFECTS]:
         column = schema.owners[slots[name][0]]
         if column.text:
-            shape = _word_effects(model, schema, column, x)
+            shape = _text_effects(model, schema, column, data.sample.x)
             found += [shape] * (len(set(shape["mean"])) > 1)
             continue
         places, shown = _probes(column, data.sample.x[:, slots[name][0]], 20)
@@ -86,9 +108,7 @@ def effects(model: Node, schema: Schema, data: Dataset, names: list[str]) -> lis
             batch[:, :, slots[name][0]] = places[:, None]
             if len(column.recurring):
                 batch[:, :, slots[name][-1]] = -1
-            means = (
-                model.predict(batch.reshape(-1, x.shape[1])).reshape(len(places), -1).mean(axis=1)
-            )
+            means = _means(model, batch)
             found.append(
                 {"column": name, "kind": column.kind, "values": shown, "mean": means.tolist()}
             )
