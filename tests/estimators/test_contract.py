@@ -15,6 +15,7 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from foldfit import (
     AutoRegressor,
+    GaussianProcessRegressor,
     InputError,
     KernelRegressor,
     KNNRegressor,
@@ -47,6 +48,7 @@ def expected_failures(estimator):
         LinearRegressor(alpha=0.1, loss="poisson"),
         KNNRegressor(),
         KernelRegressor(),
+        GaussianProcessRegressor(n_steps=20),
         AutoRegressor(),
         SearchCV(LinearRegressor(), {"alpha": [0.1, 1.0]}, cv=3),
     ],
@@ -62,6 +64,7 @@ ESTIMATORS = [
     KNNRegressor("auto", "gaussian"),
     KNNRegressor(12, degree=1),
     KernelRegressor(),
+    GaussianProcessRegressor(n_steps=10),
     KernelRegressor(3.0, "tricube", 1),
     LinearRegressor(alpha="auto", l1_ratio=1.0),
 ]

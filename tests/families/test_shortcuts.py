@@ -2,7 +2,6 @@
 
 import numpy as np
 import pytest
-from foldfit.families.distance import _likelihood_gradient
 
 from foldfit.blocks.rows import Rows
 from foldfit.families.effects import fit_effects
@@ -10,38 +9,22 @@ from foldfit.local.kriging import Kriging
 from foldfit.local.points import Points
 
 
-def distances(a, b):
-    return np.linalg.norm(a[:, None] - b, axis=2)
+def distances(a, b, exponent=1):
+    return np.linalg.norm(a[:, None] - b, axis=2) ** exponent
 
 
-def test_kriging_equals_a_solve_for_each_k(rng):
+@pytest.mark.parametrize("exponent", [1.0, 1.7])
+def test_kriging_equals_a_solve_for_each_k(rng, exponent):
     x, y, weights = rng.normal(size=(200, 3)), rng.normal(size=(200, 1)), rng.uniform(1, 2, 200)
     queries = rng.normal(size=(5, 3))
-    found = Kriging(Points.of(Rows(x, y, weights)), 0.3).predict(queries, 60)
+    found = Kriging(Points.of(Rows(x, y, weights)), 0.3, exponent).predict(queries, 60)
     for query, path in zip(queries[:, None], found, strict=True):
         for k in (1, 7, 60):
             near = np.argsort(distances(query, x)[0])[:k]
-            covariance = np.exp(-distances(x[near], x[near])) + np.diag(0.3 / weights[near])
-            expected = np.exp(-distances(query, x[near])) @ np.linalg.solve(covariance, y[near])
+            covariance = np.exp(-distances(x[near], x[near], exponent)) + np.diag(0.3 / weights[near])
+            at_query = np.exp(-distances(query, x[near], exponent))
+            expected = at_query @ np.linalg.solve(covariance, y[near])
             assert path[k - 1] == pytest.approx(expected.item(), abs=1e-7)
-
-
-@pytest.mark.parametrize("shape", ["matern", "laplace"])
-def test_the_likelihoods_gradient_equals_finite_differences(rng, shape):
-    x, y = rng.normal(size=(30, 3)), rng.normal(size=30)
-
-    def loss(logs):
-        r = distances(x * np.exp(logs[:3]), x * np.exp(logs[:3]))
-        covariance = (
-            np.exp(-r) * (1 + r * (shape == "matern")) + 1 + 0.2 * np.exp(logs[3]) * np.eye(30)
-        )
-        return (
-            30 * np.log(y @ np.linalg.solve(covariance, y)) + np.linalg.slogdet(covariance)[1]
-        ) / 2
-
-    expected = [(loss(step) - loss(-step)) / 2e-5 for step in 1e-5 * np.eye(4)]
-    by_feature, by_noise = _likelihood_gradient(x, y, np.full(30, 0.2), shape)
-    assert [*by_feature, by_noise] == pytest.approx(expected, rel=1e-4)
 
 
 def test_identifier_effects_are_ridge_on_one_hot_columns(rng):

@@ -23,10 +23,10 @@ _ROWS_FOR_A_COLUMN = 15  # with fewer, a distance learned from all rows would fl
 _SCREENED_ROWS = 20_000
 
 # On few rows, stopping early is a second prior. The residuals matter only among near rows.
-_CROWDED = Effort(steps=25, block=160, near=0.7, rate=0.15, freedom=0.4)
+_CROWDED = Effort(steps=30, block=160, near=0.7, rate=0.2, freedom=0.4)
 _OF_FEW = Effort(steps=50, block=192, near=0.7, rate=0.15, freedom=0.5)
-_OF_TARGET = Effort(steps=160, block=192, near=0.85, rate=0.2, freedom=1.0)
-_OF_RESIDUALS = Effort(steps=280, block=128, near=1.0, rate=0.2, freedom=1.0)
+_OF_TARGET = Effort(steps=160, block=192, near=0.7, rate=0.15, freedom=0.7)
+_OF_RESIDUALS = Effort(steps=280, block=128, near=1.0, rate=0.13, freedom=1.0)
 
 
 def _worth_a_distance(base: Base) -> Mask:

@@ -17,10 +17,10 @@ from foldfit.blocks.rows import Floats, Indices, Rows
 from foldfit.process.covariance import likelihood
 
 _PIECES, _TAIL, _ROWS_FOR_TAILS = 12, 0.01, 300  # with enough rows, each tail is a piece too
-_CODE_WIDTH, _MIXED, _MOST_COORDINATES = 8, 8, 32
-_FIRST_DISTANCE, _FIRST_NOISE, _FIRST_EXPONENT = 0.6, 0.2, 1.4  # the first is a row's from the mean
-_LEAST_NOISE, _MOST_NOISE = 2e-6, 100.0  # past the latter there is no signal to learn from
-_LEAST_EXPONENT, _MOST_EXPONENT = 0.7, 1.95  # at 2, the covariance is nearly singular
+_CODE_WIDTH, _MIXED, _MOST_COORDINATES = 8, 4, 32
+_FIRST_DISTANCE, _FIRST_NOISE, _FIRST_EXPONENT = 0.6, 0.05, 1.6  # the first is a row's from the mean
+_LEAST_NOISE, _MOST_NOISE = 3e-7, 100.0  # past the latter there is no signal to learn from
+_LEAST_EXPONENT, _MOST_EXPONENT = 0.7, 1.98  # at 2, the covariance is nearly singular
 _SEARCHED_ROWS, _STEPS_BETWEEN_PLACINGS = 20_000, 25  # among which a block is sought
 _FAINTEST = 1e-3  # of the distance at which rows differ by their noise: less is left out
 
@@ -195,8 +195,8 @@ def learn_embedding(
     first = np.repeat([0, 0, 0, 0, np.log(_FIRST_NOISE), _FIRST_EXPONENT], shape.sizes)
     first[:columns] = np.log(_FIRST_DISTANCE * scales / np.linalg.norm(scales))
     # Each kind of parameter has a usual size, which sets its steps and its prior.
-    units = np.repeat([1, 1, 0.15, size / 4, 2, 0.3], shape.sizes)
-    spreads = [2**0.5, effort.freedom, 2 * effort.freedom, 1.2 * effort.freedom, np.inf, 0.8]
+    units = np.repeat([1, 1, 0.15, size / 4, 3, 0.3], shape.sizes)
+    spreads = [2**0.5, effort.freedom, 2 * effort.freedom, 1.2 * effort.freedom, 0.4, 0.8]
     pulls = min(effort.block / len(rows), 1) / (np.repeat(spreads, shape.sizes) * units) ** 2
     at = shape.split(vector := first.copy())
     at.mix[:] = blocks.random.normal(0, size / 10, len(at.mix))  # at 0 it has no gradient
@@ -209,6 +209,7 @@ def learn_embedding(
             continue
         moved = vector - first
         moved[:columns] -= moved[:columns].mean()  # only their differences are doubted
+        np.minimum(own := shape.split(moved).noise, 0, out=own)  # and only a want of noise
         gradient = (gradient + pulls * moved) * units
         mean, square = 0.8 * mean + 0.2 * gradient, 0.95 * square + 0.05 * gradient**2
         move = mean / (1 - 0.8 ** (step + 1)) / (np.sqrt(square / (1 - 0.95 ** (step + 1))) + 0.3)
