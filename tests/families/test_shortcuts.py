@@ -21,7 +21,9 @@ def test_kriging_equals_a_solve_for_each_k(rng, exponent):
     for query, path in zip(queries[:, None], found, strict=True):
         for k in (1, 7, 60):
             near = np.argsort(distances(query, x)[0])[:k]
-            covariance = np.exp(-distances(x[near], x[near], exponent)) + np.diag(0.3 / weights[near])
+            covariance = np.exp(-distances(x[near], x[near], exponent)) + np.diag(
+                0.3 / weights[near]
+            )
             at_query = np.exp(-distances(query, x[near], exponent))
             expected = at_query @ np.linalg.solve(covariance, y[near])
             assert path[k - 1] == pytest.approx(expected.item(), abs=1e-7)

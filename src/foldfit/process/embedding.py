@@ -18,7 +18,11 @@ from foldfit.process.covariance import likelihood
 
 _PIECES, _TAIL, _ROWS_FOR_TAILS = 12, 0.01, 300  # with enough rows, each tail is a piece too
 _CODE_WIDTH, _MIXED, _MOST_COORDINATES = 8, 4, 32
-_FIRST_DISTANCE, _FIRST_NOISE, _FIRST_EXPONENT = 0.6, 0.05, 1.6  # the first is a row's from the mean
+_FIRST_DISTANCE, _FIRST_NOISE, _FIRST_EXPONENT = (
+    0.6,
+    0.05,
+    1.6,
+)  # the first is a row's from the mean
 _LEAST_NOISE, _MOST_NOISE = 3e-7, 100.0  # past the latter there is no signal to learn from
 _LEAST_EXPONENT, _MOST_EXPONENT = 0.7, 1.98  # at 2, the covariance is nearly singular
 _SEARCHED_ROWS, _STEPS_BETWEEN_PLACINGS = 20_000, 25  # among which a block is sought
