@@ -39,7 +39,7 @@ FAULTS = {
     "-999 is far outside the other values of 'b'": {
         "b": pl.when(ROW < 5).then(-999).otherwise("b")
     },
-    "few rows carry most": {"y": Y + (ROW == 7) * 50},
+    "Data row 8 of 'y' .* far off the pattern": {"y": Y + (ROW == 7) * 50},
 }
 
 
@@ -47,6 +47,12 @@ FAULTS = {
 def test_each_fault_is_named(clean, message):
     with pytest.warns(FoldfitWarning, match=message):
         foldfit.fit(clean.with_columns(**FAULTS[message]), "y", models=["linear"])
+
+
+def test_a_few_dominant_rows_are_named(rng):
+    a = rng.normal(size=3000)
+    with pytest.warns(FoldfitWarning, match="few rows carry most"):
+        foldfit.fit({"a": a, "y": a + rng.standard_t(1.2, 3000)}, "y", models=["linear"])
 
 
 def test_copies_are_counted(clean):

@@ -52,9 +52,10 @@ def test_the_automatic_model_aims_where_the_loss_does(rng, loss, tmp_path):
 
 
 @pytest.mark.parametrize("loss", ["absolute", "huber"])
-def test_wild_targets_do_not_move_a_robust_curve(rng, loss):
+@pytest.mark.parametrize("wild", [0.06, 0.15])
+def test_wild_targets_do_not_move_a_robust_curve(rng, loss, wild):
     x = rng.uniform(-3, 3, 500)
-    y = np.sin(2 * x) + rng.normal(0, 0.1, 500) + 500 * (rng.random(500) < 0.06)
+    y = np.sin(2 * x) + rng.normal(0, 0.1, 500) + 500 * (rng.random(500) < wild)
     model = foldfit.fit({"x": x, "y": y}, "y", loss=loss)
     assert np.abs(model.predict({"x": x}) - np.sin(2 * x)).mean() < 0.06
 

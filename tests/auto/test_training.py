@@ -96,6 +96,8 @@ def test_no_family_learns_from_the_test_rows(rng, monkeypatch, name):
     x, found, conclude = rng.normal(size=(2200, 2)), [], training.conclude
     y = np.exp(np.sin(2 * x[:, 0]) + rng.normal(0, 0.2, 2200))
     monkeypatch.setattr(training, "conclude", lambda *a: found.append(a[1]) or conclude(*a))
+    # Or wild test rows would ask for a test of every row.
+    monkeypatch.setattr(training.policy, "FEWEST_TELLING_ROWS", 0)
     pair = {own: rng.integers(0, 40, 2200) for own in ("userId", "itemId") if name == "factors"}
     for _ in range(2):
         data = table(x, y, t=np.arange(2200), **pair)

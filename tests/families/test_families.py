@@ -98,7 +98,7 @@ def test_every_line_of_the_automatic_search_can_be_asked_for():
         if isinstance(FAMILIES.get(line["model"]), Flexible):
             asked = foldfit.fit(data, "y", models=[line["model"]], **line["settings"]).summary
             assert line_of(asked, line["model"]) == line | {
-                "cv_rmse": pytest.approx(line["cv_rmse"])
+                name: pytest.approx(line[name]) for name in ("cv_rmse", "cv_loss")
             }
     assert {line["model"] for line in lines} <= {*FAMILIES, "blend"}
 

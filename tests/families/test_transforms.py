@@ -40,7 +40,7 @@ def test_strays_outside_a_streamed_sample_cost_next_to_nothing(tmp_path):
         y[30_000 : 30_000 + len(strays)] = strays
         table.with_columns(y=y).write_parquet(path := tmp_path / f"{len(strays)}.parquet")
         model = foldfit.fit(path, "y", memory="4MB")
-        assert "streamed" in model.summary["notes"][-1]
+        assert "streamed" in str(model.summary["notes"])
         errors.append(model.score(log_normal(5000, seed=1))["mae"])
     assert errors[1] < 1.03 * errors[0]
 
@@ -48,10 +48,11 @@ def test_strays_outside_a_streamed_sample_cost_next_to_nothing(tmp_path):
 def test_ordinary_targets_keep_their_logarithms(rng):
     y = rng.lognormal(size=1000)
     later = np.append(y, y.min() / 20)
-    np.testing.assert_array_equal(Transform.suiting(y)[-1].forward(later), np.log(later))
+    (log,) = (own for own in Transform.suiting(y) if own.name == "log")
+    np.testing.assert_array_equal(log.forward(later), np.log(later))
 
 
-@pytest.mark.parametrize(("low", "names"), [(0, ["none", "sqrt"]), (-1, ["none"])])
+@pytest.mark.parametrize(("low", "names"), [(0, ["none", "sqrt", "log-link"]), (-1, ["none"])])
 def test_many_low_targets_are_no_strays(rng, low, names):
     y = np.append(rng.lognormal(size=1000), np.full(20, low))
     assert [own.name for own in Transform.suiting(y)] == names

@@ -36,6 +36,13 @@ def table(rows):
     )
 
 
+def tastes():
+    viewers, shops = random.integers(0, 20, (2, 600))
+    kinds = np.array([*"abcdefghijklmnopqrst"])[viewers]
+    y = np.sin(3 * viewers) * np.cos(5 * shops) + random.normal(0, 0.1, 600)
+    return pl.DataFrame({"kind": kinds, "shop_id": 6 * shops + 1, "y": y})
+
+
 with tempfile.TemporaryDirectory() as scratch:
     table(33_000).select(pl.col("a", "y").round(1)).write_parquet(large := Path(scratch) / "large")
     small, usual = table(120), {"use": ["a", "b", "kind"]}
@@ -56,6 +63,7 @@ with tempfile.TemporaryDirectory() as scratch:
         "rate": (small, "y", {"use": ["a"], "loss": "poisson", "exposure": "shop_id"}),
         "quantile": (small, "y", usual | {"models": ["additive"], "loss": "quantile:0.8"}),
         "words": (small.with_columns(kind=WORDY), "y", usual | {"alpha": 1, "text": "kind"}),
+        "factors": (tastes(), "y", {"models": ["factors"], "use": ["kind", "shop_id"]}),
         "stored": (large, "y", {"k": 4, "memory": "1MB"}),
     }
     table(12).write_csv(new := folder / "new.csv")

@@ -218,7 +218,7 @@ def about_test(tested: Tested, schema: Schema, test: dict[str, Any], chosen: str
     if slipped:
         yield (
             f"D{_names_rows(data.places[slipped])} of {target!r} "
-            f"({listing(f'{value:g}' for value in data.y[slipped])}): far off the pattern of the "
+            f"({', '.join(f'{value:g}' for value in data.y[slipped])}): far off the pattern of the "
             "other rows, which spoils the fit and its error. Look there for a slip."
         )
     gain = 1 - test["mean_loss"] / (test["baseline_loss"] or 1)

@@ -35,8 +35,9 @@ Job = Callable[[], Member]
 Together = Callable[[list[Job]], list[Member]]  # may let them share passes over the rows
 
 
-def in_turn(jobs: list[Job]) -> list[Member]:
-    return [job() for job in jobs]
+def side_by_side(jobs: list[Job]) -> list[Member]:
+    """Two jobs may be one family's, whose second would repeat what the first is learning."""
+    return parallel_map(lambda job: job(), jobs) if len(jobs) > 2 else [job() for job in jobs]
 
 
 @dataclass(frozen=True)
@@ -85,7 +86,7 @@ class Contest:
         return np.asarray(sum(np.nan_to_num(part) for part in parts))
 
     def build(
-        self, schema: Schema, versions: list[Blocks], together: Together = in_turn
+        self, schema: Schema, versions: list[Blocks], together: Together = side_by_side
     ) -> list[Built]:
         """The winners on each version of the rows. The schema is that of the last."""
         search, built = self.search, []
@@ -218,7 +219,6 @@ def run_contest(
     by_sums = options.loss.is_quadratic and data.exposures is None
     if every_row and textbook and by_sums and all(isinstance(own, Formula) for own in families[1:]):
         errors_of, ties = every_row[0], ties_of(search, every_row[1])
-    parallel_map(lambda own: own.prepare(search), families)
     entries = [tune(own, search, ties, blends=blends, every_row=errors_of) for own in families]
     return decide(entries, ties, options)
 

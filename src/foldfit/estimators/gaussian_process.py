@@ -19,10 +19,11 @@ _BATCH = 4096
 
 
 def _distinct(rows: Rows) -> Rows:
-    """Copies count as weight, and the order, which is random, owes nothing to the rows' own."""
-    hashes = hash_rows(np.hstack([rows.x, rows.y]))
-    _, firsts, which = np.unique(hashes, return_index=True, return_inverse=True)
-    return Rows(rows.x[firsts], rows.y[firsts], totals(which, rows.all_weights))
+    """Copies count as weight, and the order, which is random, owes nothing to the table's."""
+    cells = np.hstack([rows.x, rows.y])
+    _, firsts, which = np.unique(hash_rows(cells), return_index=True, return_inverse=True)
+    order = np.argsort(hash_rows(np.sort(cells[firsts], axis=1)), kind="stable")
+    return Rows(rows.x[firsts], rows.y[firsts], totals(which, rows.all_weights)).take(order)
 
 
 class GaussianProcessRegressor(Regressor):

@@ -11,7 +11,6 @@ import numpy as np
 
 from foldfit.blocks.rows import Floats, Mask, Rows
 from foldfit.errors import InputError
-from foldfit.families.family import Search
 from foldfit.families.groundwork import FEW_ROWS, Base, Flexible, Groundwork
 from foldfit.graph.building import added, joined
 from foldfit.graph.nodes import INPUT, Affine, Basis, Lookup, Missing, Node
@@ -19,14 +18,14 @@ from foldfit.process.embedding import Effort, Embedding, learn_embedding
 
 _MOST_COLUMNS = 32
 _MOST_LABELS = 120  # values of a number, up to which each may have a place of its own
-_ROWS_FOR_A_COLUMN = 15  # with fewer, a distance learned from all rows would flatter every fold
 _SCREENED_ROWS = 20_000
 
 # On few rows, stopping early is a second prior. The residuals matter only among near rows.
-_CROWDED = Effort(steps=30, block=160, near=0.7, rate=0.2, freedom=0.4)
 _OF_FEW = Effort(steps=50, block=192, near=0.7, rate=0.15, freedom=0.5)
 _OF_TARGET = Effort(steps=160, block=192, near=0.7, rate=0.15, freedom=0.7)
 _OF_RESIDUALS = Effort(steps=280, block=128, near=1.0, rate=0.13, freedom=1.0)
+# A distance that had seen a fold's test rows would flatter it, so each learns its own, in haste.
+_FOLDS_WORTH, _FEWEST_STEPS, _HASTY_RATE = 1.25, 18, 0.25
 
 
 def _worth_a_distance(base: Base) -> Mask:
@@ -58,10 +57,11 @@ class Offered:
     flagged: list[int]
     categories: list[int]  # counted among the dense ones
     labels: list[tuple[int, int]]  # the slots and sizes of numbers whose values have effects
-    identifiers: bool
+    identifiers: bool  # whether the sum of their effects does
+    total: bool  # whether the additive fit itself does, which a correction may then bend
 
     @staticmethod
-    def of(base: Base) -> "Offered":
+    def of(base: Base, *, total: bool) -> "Offered":
         slots, count = base.data.slots, len(base.data.slots.numbers)
         if not (used := np.flatnonzero(_worth_a_distance(base)).tolist()):
             raise InputError("A distance needs a column of numbers, or a category of few levels.")
@@ -77,12 +77,14 @@ class Offered:
                 if size <= _MOST_LABELS and s in base.effects.slots
             ],
             base.effects.node is not None,
+            total,
         )
 
     def as_numbers(self, base: Base) -> tuple[Node, Floats]:
         """With the importance of the column that each comes from."""
         filling, count = base.terms.filling, len(base.terms.filling.means)
         graded = [own for own in self.categories if len(filling.shares[own]) > 2]
+        sums = [added(base.effects.node)] * self.identifiers + [base.node] * self.total
         parts = [
             Affine([filling.filled], np.eye(count)[:, self.numbers]),
             Affine([base.terms.parts[0]], base.curves[:, self.curved]),
@@ -92,10 +94,10 @@ class Offered:
                 [filling.one_hot.slots[own] for own in graded],
                 [base.level_effects[own][:, None] for own in graded],
             ),
-            *[added(base.effects.node)] * self.identifiers,
+            *sums,
         ]
         owners = [*self.numbers, *self.curved, *self.flagged, *(count + own for own in graded)]
-        hints = [*base.importance[owners], *[base.importance.mean()] * self.identifiers]
+        hints = [*base.importance[owners], *[base.importance.mean()] * len(sums)]
         return joined(*parts), np.array(hints or [0.0])
 
     def coded(self, base: Base) -> list[tuple[int, int]]:
@@ -109,8 +111,8 @@ class Distance:
     embedding: Embedding
 
     @staticmethod
-    def learn(base: Base, y: Floats, effort: Effort) -> "Distance":
-        offered, rows = Offered.of(base), base.rows.take(slice(_SCREENED_ROWS))
+    def learn(base: Base, offered: Offered, y: Floats, effort: Effort) -> "Distance":
+        rows = base.rows.take(slice(_SCREENED_ROWS))
         (numbers, hints), coded = offered.as_numbers(base), dict(offered.coded(base))
         x = np.hstack([numbers.transform(rows.x), np.maximum(rows.x[:, list(coded)], 0)])
         of_levels = base.importance[len(base.data.slots.numbers) :][offered.categories]
@@ -139,14 +141,16 @@ class Close(Flexible):
         return rows.y - base.node.transform(rows.x) if self.of_residuals else rows.y
 
     def distance(self, work: Groundwork, fold: Base | None = None) -> Distance:
-        rows, columns = len(work.data), len(np.unique(work.terms.owners))
-        crowded = rows < min(_ROWS_FOR_A_COLUMN * min(columns, _MOST_COLUMNS), FEW_ROWS)
-        base = fold if fold and crowded else work.whole
+        base, rows = fold or work.whole, len(work.data)
         if (key := (Distance, self.of_residuals)) not in base.learned:
             effort = _OF_RESIDUALS if self.of_residuals else _OF_TARGET
-            effort = _CROWDED if crowded else _OF_FEW if rows < FEW_ROWS // 2 else effort
-            base.learned[key] = Distance.learn(base, self.target(base), effort)
+            effort = _OF_FEW if rows < FEW_ROWS // 2 else effort
+            if fold:
+                share = _FOLDS_WORTH / len(work.search.validation.splits) * (rows >= FEW_ROWS)
+                steps = max(round(effort.steps * min(share, 1)), _FEWEST_STEPS)
+                effort = effort._replace(
+                    steps=steps, block=min(effort.block, 160), rate=_HASTY_RATE
+                )
+            offered = Offered.of(base, total=self.of_residuals)
+            base.learned[key] = Distance.learn(base, offered, self.target(base), effort)
         return base.learned[key]  # type: ignore[no-any-return]
-
-    def prepare(self, search: Search) -> None:
-        self.distance(search.shared(Groundwork))

@@ -1,6 +1,5 @@
 """What a method provides: its settings, their path, its fit from blocks, and a sentence."""
 
-import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
@@ -39,7 +38,6 @@ class Search:
     most_terms: float  # of a polynomial
     highest_degree: int
     _shared: dict[Any, Any] = field(default_factory=dict, init=False)
-    _lock: Any = field(default_factory=threading.RLock, init=False)
 
     @property
     def loss(self) -> Loss:
@@ -54,9 +52,8 @@ class Search:
 
     def shared(self, make: Callable[["Search"], Shared]) -> Shared:
         """Work that several families need, done once."""
-        with self._lock:
-            if make not in self._shared:
-                self._shared[make] = make(self)
+        if make not in self._shared:
+            self._shared[make] = make(self)
         return self._shared[make]  # type: ignore[no-any-return]
 
 
@@ -114,10 +111,6 @@ class Family(ABC):
     def grid(self, search: Search) -> list[Settings]:
         """The settings to try, given those that are fixed."""
         return [{}]
-
-    def prepare(self, search: Search) -> None:
-        """Any learning that all folds share. Families do theirs side by side."""
-        return
 
     def paths(self, search: Search, grid: list[Settings]) -> list[SplitPath]:
         """Which between them answer the grid, in order. These refit; a family can do better."""

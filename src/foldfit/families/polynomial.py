@@ -2,6 +2,8 @@
 
 from typing import Any
 
+import numpy as np
+
 from foldfit.bases import Polynomial, Terms
 from foldfit.bases.polynomial import term_count
 from foldfit.blocks.rows import Floats
@@ -13,6 +15,7 @@ from foldfit.families.formula import Formula, Nest, check_penalty
 _ROWS_FOR_A_TERM = 5  # of several columns, before a degree that is asked for goes unpenalised
 _MOST_UNPENALISED_TERMS = 40
 _HIGHEST_ADDITIVE_DEGREE = 3
+_LAWFUL = 1e-3  # of the baseline's loss
 
 
 class Polynomials(Formula):
@@ -51,6 +54,14 @@ class Polynomials(Formula):
         faint = self.terms(search.data, shapes[-1]).count <= _MOST_UNPENALISED_TERMS
         alphas = self.penalties(search, shapes[-1], faint=faint)
         return [shape | {"alpha": alpha} for shape in shapes for alpha in alphas]
+
+    def plausible(self, search: Search, grid: list[Settings], errors: Floats) -> Floats:
+        """Where flexible families compete, a high degree must be the law, and not only mimic it."""
+        errors = super().plausible(search, grid, errors)
+        if search.textbook or "degree" in search.fixed:
+            return errors
+        high = np.array([own["degree"] > _HIGHEST_ADDITIVE_DEGREE for own in grid])
+        return np.where(high & (errors > _LAWFUL * search.judge.baseline), np.inf, errors)
 
     def nested(self, data: Dataset, grid: list[Settings]) -> list[Nest]:
         degrees = list(dict.fromkeys(own["degree"] for own in grid))

@@ -24,7 +24,7 @@ from foldfit.linear.formula import Formula
 from foldfit.linear.spectrum import Equations
 from foldfit.linear.summary import Summary
 
-_KNOTS, _MOST_COSINES = 41, 24
+_KNOTS, _MOST_COSINES, _KNOT_SHIFT = 41, 24, 0.1
 _WARPED_REACH = 4.0  # standard deviations
 _MARGIN, _TREND_MARGIN = 0.25, 10  # ranges past the data, after which an effect levels off
 _END_STRETCH = 0.3  # of the range, whose slope an effect keeps until then
@@ -106,13 +106,16 @@ class AdditiveTerms(Terms):
         for values, shaped in zip(ordered.T, ((warped - centres) / spreads).T, strict=True):
             at = np.flatnonzero(np.concatenate([[True], values[1:] > values[:-1]]))
             places = (np.arange(len(at)) + 0.5) / len(at)  # a few values are evenly spaced
+            own = values[at]
             if len(at) > _KNOTS:
                 quantiles = values[np.linspace(0, len(values) - 1, _KNOTS).astype(int)]
                 at = np.unique(np.searchsorted(values, quantiles))
                 level = np.clip(shaped[at], -_WARPED_REACH, _WARPED_REACH)
                 by_value = (level - level[0]) / (np.ptp(level) or 1)
                 places = (np.linspace(0, 1, len(at)) + by_value) / 2
-            knots.append(values[at])
+                own = values[at]  # the inner ones then move off the rows' own values
+                own[1:-1] -= (own[1:-1] - values[at[1:-1] - 1]) * _KNOT_SHIFT
+            knots.append(own)
             angles.append(np.pi * places)
             cosines.append(min(len(at) - 1, most) if len(at) > 2 else 0)
         numbers = data.rows.x[:, : len(origins)]

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from statistics import NormalDist
 from typing import TypeVar
 
 import numpy as np
@@ -9,11 +10,12 @@ import numpy as np
 from foldfit.blocks.rows import Floats, Rows
 from foldfit.graph.building import added, exponential
 from foldfit.graph.nodes import Node, Product
-from foldfit.losses import SQUARED, Loss
+from foldfit.losses import SQUARED, Loss, Pinball
 
 Step = Callable[[Rows], Rows]
 Fit = TypeVar("Fit")
 _MOST_STEPS, _SETTLED = 10, 3e-3  # a further gain, as a share of the loss, that changes no choice
+_CAUCHY_SPREADS = 2.5
 _LONGEST_STRIDE = 2.0  # under a log link, where one far row's working target would overshoot
 
 
@@ -54,6 +56,7 @@ class Cauchy(Loss):
     """For finding the middle of the target: like squared error, but deaf to a few wild rows."""
 
     reach: float = np.inf  # the error at which a row's weight is halved
+    tame: float = 0.75  # the share of the rows that must not count as wild
     degree = None
 
     def value(self, y: Floats, predictions: Floats) -> Floats:
@@ -63,14 +66,18 @@ class Cauchy(Loss):
         return 1 / (1 + ((y - linear) / self.reach) ** 2), y
 
     def scaled_to(self, residuals: Floats, weights: Floats) -> "Cauchy":
-        """About 2.5 standard deviations of normal errors, and above 0 where most are 0."""
-        sizes = np.abs(residuals)
-        return replace(self, reach=max(1.5 * np.quantile(sizes, 0.9), sizes.mean(), 1e-100))
+        """2.5 standard deviations of normal errors, and above 0 where most are 0."""
+        sizes, normal = np.abs(residuals), NormalDist().inv_cdf((1 + self.tame) / 2)
+        reach = _CAUCHY_SPREADS * np.quantile(sizes, self.tame) / normal
+        return replace(self, reach=max(reach, 1e-4 * sizes.mean(), 1e-100))
 
 
 def smooth_stand_in(loss: Loss) -> Loss:
     """For fits that need a curvature, and whose level is put right afterwards."""
-    return loss if loss.is_quadratic or loss.log_link else Cauchy("")
+    if loss.is_quadratic or loss.log_link:
+        return loss
+    level = loss.level if isinstance(loss, Pinball) else 0.5
+    return Cauchy("", tame=1 - min(level, 1 - level) / 2)
 
 
 def _working(rows: Rows, loss: Loss, linear: Floats) -> Rows:

@@ -18,11 +18,12 @@ _ROUGH_FROM = 1000  # rows, and 20 for each term: there the rough path chooses a
 
 
 def _folds(rows: Rows, count: int) -> Folds:
-    """By content, so that copies stay together and the rows' order is of no account."""
+    """By content, so that copies stay together and no order of rows or columns matters."""
     x = rows.x
     if is_sparse(x):  # a projection tells sparse rows apart without making them dense
         x = dense(x @ np.random.default_rng(0).random((x.shape[1], 2)))
-    distinct, ranks = np.unique(hash_rows(x) + hash_rows(rows.y), return_inverse=True)
+    hashes = hash_rows(np.sort(x, axis=1)) + hash_rows(rows.y)
+    distinct, ranks = np.unique(hashes, return_inverse=True)
     if len(distinct) < 3:
         raise InputError(
             f"alpha='auto' needs at least 3 different rows, but n_samples={len(rows)}."

@@ -203,7 +203,11 @@ def learn_embedding(
     spreads = [2**0.5, effort.freedom, 2 * effort.freedom, 1.2 * effort.freedom, 0.4, 0.8]
     pulls = min(effort.block / len(rows), 1) / (np.repeat(spreads, shape.sizes) * units) ** 2
     at = shape.split(vector := first.copy())
-    at.mix[:] = blocks.random.normal(0, size / 10, len(at.mix))  # at 0 it has no gradient
+    # At 0 the mix has no gradient. Some rows give it a random start, in any order of the columns.
+    places = shape.embedding(at).place(rows.x[:_ROWS_FOR_TAILS])[:, : len(shape.columns)]
+    at.mix[:] = (
+        np.resize(places - places.mean(axis=0), (shape.mixed, places.shape[1])).T.ravel() / 10
+    )
     mean, square = np.zeros((2, len(vector)))
     for step in range(effort.steps):
         if len(rows) > effort.block and not step % _STEPS_BETWEEN_PLACINGS:
