@@ -15,6 +15,7 @@ import timing
 
 SECTIONS = [
     "least_squares",
+    "formulas",
     "local_methods",
     "shapes",
     "processes",

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from foldfit.estimators.knn import KNNRegressor
     from foldfit.estimators.linear import LinearRegressor
     from foldfit.estimators.search import SearchCV
-    from foldfit.model import Model, fit, load, read_table, study
+    from foldfit.model import Model, anova, fit, load, read_table, study
 
 __all__ = [
     "AutoRegressor",
@@ -30,6 +30,7 @@ __all__ = [
     "RadialBasis",
     "SearchCV",
     "Spline",
+    "anova",
     "bias_variance",
     "fit",
     "learning_curve",
@@ -48,7 +49,7 @@ _HOMES = {
     "estimators.knn": ("KNNRegressor",),
     "estimators.linear": ("LinearRegressor",),
     "estimators.search": ("SearchCV",),
-    "model": ("Model", "fit", "load", "read_table", "study"),
+    "model": ("Model", "anova", "fit", "load", "read_table", "study"),
 }
 
 

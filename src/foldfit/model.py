@@ -1,4 +1,4 @@
-"""The public interface for tables: `fit`, `load`, `read_table`, `study` and `Model`."""
+"""The public interface for tables: `fit`, `anova`, `load`, `read_table`, `study` and `Model`."""
 
 import copy
 import os
@@ -92,7 +92,9 @@ class Model:
     def predict(self, data: Any, **reading_options: Any) -> Floats:
         """A value for each row. `data` may also be one row as a dict, or a list of such dicts."""
         if not reading_options and (x := self._records.matrix(data)) is not None:
-            return self._fitted.prediction.predict(x)
+            predictions = self._fitted.prediction.predict(x)
+            if not (self._fitted.equation and np.isnan(predictions).any()):  # which needs a warning
+                return predictions
         return np.asarray(self._columns(data, ["prediction"], **reading_options)[0])
 
     def predict_interval(
@@ -135,14 +137,40 @@ class Model:
         source = self._source(data, reading_options)
         return recommend(self._fitted, source, _budget(memory), who, top, as_names(keep))
 
+    def coefficients(self, level: float = 0.95) -> pl.DataFrame:
+        """`term`, `estimate`, `std_error`, `statistic`, `p_value`, `lower` and `upper`.
+
+        What is not valid for this model is null: only a written formula has p-values.
+        """
+        from foldfit.report.coefficients import coefficients
+
+        return coefficients(self._fitted.summary, level)
+
+    def diagnostics(self, data: Any, **reading_options: Any) -> pl.DataFrame:
+        """For each row that a formula was fitted to: `fitted`, `residual`, `leverage`,
+        `studentized` and `cooks_distance`. They are null for a row that it left out."""
+        from foldfit.formulas.diagnosing import diagnostics
+
+        return diagnostics(self._fitted, self._source(data, reading_options), _budget(None))
+
+    def invert(
+        self, readings: Any, level: float = 0.95, *, weight: float | None = None
+    ) -> tuple[float, float, float]:
+        """(x, lower, upper) of one unknown, from replicate readings of a one-column formula's
+        target. A reading's `weight` is by default that of the training rows near x."""
+        from foldfit.formulas.inverting import invert
+
+        return invert(self._fitted, readings, level, weight)
+
     def save(self, path: PathLike) -> None:
         check_output(path, *filter(Path.exists, self._inputs))
         model_file.save(self._fitted, Path(path))
 
     def _page(self) -> str:
+        from foldfit.report.formula_page import formula_page
         from foldfit.report.pages import model_page
 
-        return model_page(self._fitted, self._points)
+        return (formula_page if self._fitted.equation else model_page)(self._fitted, self._points)
 
     def report(self, path: PathLike) -> None:
         """Write one self-contained HTML file."""
@@ -168,7 +196,7 @@ def _command(verb: str, data: Any, target: Any, options: dict[str, Any]) -> str:
     def shown(value: Any) -> Any:
         return Path(value).name if isinstance(value, str | os.PathLike) else "DATA"
 
-    words = ["foldfit", verb, shown(data), "--target", str(target)]
+    words = ["foldfit", verb, shown(data), *["--target", str(target)] * (target is not None)]
     for name, value in options.items():
         flag = as_flag(name)
         if value is None or name in ("threads", "scheduler") or (name == "seed" and not value):
@@ -201,8 +229,28 @@ def _computing(options: Options) -> Iterator[None]:
         yield
 
 
-def _fit(data: Any, target: str, given: dict[str, Any], scratch: Path | None = None) -> Model:
+def _fit_formula(data: Any, target: Any, given: dict[str, Any], scratch: Path | None) -> Model:
+    from foldfit.formulas.fitting import fit_formula
+    from foldfit.formulas.request import Request
+
+    request = Request.of(target, given)
+    source = Source(data, request.options.reading)
+    with _computing(request.options):
+        fitted, points = fit_formula(source, request, scratch)
+    fitted.summary["command"] = _command("fit", data, target, given)
+    inputs = source.files + find_files(request.options.test)
+    return Model(model_file.as_saved(fitted), inputs, points)
+
+
+def _fit(data: Any, target: Any, given: dict[str, Any], scratch: Path | None = None) -> Model:
     """`fit`, with the warnings left in the summary. Rows kept on disk wait in `scratch`."""
+    if given.get("formula") is not None:
+        return _fit_formula(data, target, given, scratch)
+    if given.get("se") is not None:
+        raise InputError("--se needs --formula: the errors of a searched model would mislead.")
+    if target is None:
+        raise InputError("Name the column to predict with --target, or give a --formula.")
+    given = {name: value for name, value in given.items() if name not in ("formula", "se")}
     options = Options.of(target, given)
     source, points = Source(data, options.reading), None
     fits = Budget.of(options.memory).holds(source.size(), automatic=not options.models)
@@ -225,8 +273,8 @@ def _fit(data: Any, target: str, given: dict[str, Any], scratch: Path | None = N
     )
 
 
-def fit(data: Any, target: str, **options: Any) -> Model:
-    """Choose, test and fit a model of the column `target`.
+def fit(data: Any, target: str | None = None, **options: Any) -> Model:
+    """Choose, test and fit a model of the column `target`, or fit `formula="y ~ a + b"`.
 
     `data` is a path, a folder or a glob, or a pandas, Polars, PyArrow or Dask frame. The options
     are those of `foldfit fit`, with lists for its comma lists. `out` and `report` write files.
@@ -246,6 +294,18 @@ def fit(data: Any, target: str, **options: Any) -> Model:
     if "report" in outputs:
         model.report(outputs["report"])
     return model
+
+
+def anova(smaller: Model, larger: Model) -> dict[str, Any]:
+    """The F test of a formula against one that contains it, fitted to the same rows.
+
+    It gives `f`, `p_value` and `df`, the number of further coefficients.
+    """
+    from foldfit.formulas.comparing import compare
+
+    if not (isinstance(smaller, Model) and isinstance(larger, Model)):
+        raise InputError("anova compares two models that foldfit.fit made from formulas.")
+    return compare(smaller._fitted, larger._fitted)
 
 
 def load(path: PathLike) -> Model:

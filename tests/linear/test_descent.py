@@ -43,11 +43,15 @@ def test_raw_units(solver):
 @pytest.mark.parametrize("solver", ["gd", "sgd"])
 def test_a_teachers_steps_are_the_textbooks(problem, solver):
     x, y, _ = problem
-    unit, slopes = (x - x.mean(axis=0)) / x.std(axis=0), np.zeros(5)
+    unit, theta = np.column_stack([np.ones(400), (x - x.mean(axis=0)) / x.std(axis=0)]), np.zeros(6)
     for _ in range(7):
-        slopes -= 0.1 * unit.T @ (unit @ slopes - (y - y.mean())) / len(y)
+        theta -= 0.1 * unit.T @ (unit @ theta - y) / len(y)
     model = LinearRegressor(solver=solver, learning_rate=0.1, batch_size=400, max_iter=7, tol=0)
-    assert model.fit(x, y).coef_ == pytest.approx(slopes / x.std(axis=0))
+    assert model.fit(x, y).coef_ == pytest.approx(theta[1:] / x.std(axis=0))
+    assert model.predict(x) == pytest.approx(unit @ theta)
+    assert model.loss_history_[-1] == pytest.approx(np.sum((unit @ theta - y) ** 2))
+    assert np.isnan(model.coef_p_).all()
+    assert "stopped short" in model.summary()
     assert len(model.loss_history_) == 7
 
 
@@ -64,3 +68,14 @@ def test_a_diverging_step_suggests_one_that_works(problem, solver):
 def test_stopping_short_warns(problem):
     with pytest.warns(FoldfitWarning, match="did not converge"):
         LinearRegressor(solver="gd", max_iter=2).fit(*problem)
+
+
+@pytest.mark.parametrize("solver", ["gd", "sgd"])
+@pytest.mark.parametrize("steps", [8, 2000])
+def test_divergence_can_be_watched(problem, solver, steps):
+    model = LinearRegressor(solver=solver, learning_rate=2.5, max_iter=steps, tol=0, batch_size=200)
+    with pytest.warns(FoldfitWarning, match="diverges"):
+        history = model.fit(*problem[:2]).loss_history_
+    assert len(history) >= 8
+    assert np.all(np.diff(history) > 0)
+    assert np.isfinite(model.predict(problem[0])).all()

@@ -5,6 +5,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any, TypeVar
 
+import numpy as np
 import polars as pl
 
 from foldfit.auto.summary import plain_json
@@ -64,6 +65,7 @@ def predict_in_pieces(
         x = fitted.schema.matrix(typed)
         flagged = surprises.add(typed, x)
         columns: dict[str, Any] = {"prediction": fitted.prediction.predict(x)}
+        flagged |= surprises.add_undefined(columns["prediction"])
         if level is not None:
             weights = typed[weighing].to_numpy() if weighing in typed.columns else None
             ends = fitted.intervals.around(x, columns["prediction"], level, weights)
@@ -88,6 +90,8 @@ def score_in_pieces(fitted: Fitted, source: Source, budget: Budget) -> dict[str,
             loss.check(data.y, f"{schema.target.name!r} in {source.name}")
             surprises.add(typed[data.places], data.rows.x)
             layout, predictions = data.layout, fitted.prediction.predict(data.rows.x)
+            if count := np.count_nonzero(np.isnan(predictions)):
+                raise InputError(f"The formula is undefined in {count:,} rows of {source.name}.")
             keys = layout.keys if schema.replicated or schema.group in typed.columns else None
             errors.add(
                 data.y, predictions, data.rows.all_weights, keys, layout.times, data.exposures
@@ -99,5 +103,6 @@ def score_in_pieces(fitted: Fitted, source: Source, budget: Budget) -> dict[str,
     if not errors.rows:
         raise InputError(f"{source.name} has no row with a value of {schema.target.name!r}.")
     if unusable:
-        warn(f"{unusable:,} rows have no target, or no weight, and are not scored.")
+        lack = "a missing cell" if schema.complete_cases else "no target"
+        warn(f"{unusable:,} rows have {lack}, or no weight, and are not scored.")
     return dict(plain_json(errors.describe("file")))

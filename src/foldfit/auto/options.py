@@ -1,6 +1,7 @@
 """The options of a fit, checked once. Their names are the command line's."""
 
 import re
+import sys
 from collections.abc import Sequence
 from dataclasses import dataclass, field, fields, replace
 from numbers import Real
@@ -13,6 +14,7 @@ from foldfit.losses import SQUARED, Loss, parse_loss
 from foldfit.tables.options import READING_OPTIONS, Reading, parse_lines
 
 BLEND = "blend"
+LEAVE_ONE_OUT = sys.maxsize  # as a number of folds: there are never more than rows
 
 
 def as_flag(name: str) -> str:
@@ -76,6 +78,10 @@ class Options(Asked):
         settings = {name: values.pop(name) for name in sorted(values.keys() - own)}
         for name in values.keys() & {"use", "drop", "categorical", "text", "models", "hold"}:
             values[name] = as_names(values[name])
+        if isinstance(folds := values.get("folds"), str):
+            if not (folds.isdecimal() or folds.lower() == "loo"):
+                raise InputError(f"--folds must be a whole number or loo, not {folds!r}.")
+            values["folds"] = int(folds) if folds.isdecimal() else LEAVE_ONE_OUT
         for name, least in (("folds", 2), ("seed", 0), ("threads", 1)):
             if name in values:
                 values[name] = check_count(f"--{name}", values[name], least)

@@ -11,6 +11,7 @@ from foldfit.auto.contest import as_rates, search_on
 from foldfit.auto.options import Options, heeding
 from foldfit.auto.preparing import Prepared, read_test_file
 from foldfit.auto.summary import plain_json, test_figures
+from foldfit.auto.training import check_folds
 from foldfit.auto.tuning import Ties, folds_of, paths_of
 from foldfit.blocks.rows import Floats, Rows, Split, Splits, tested_rows
 from foldfit.encoding.dataset import Dataset, Tested
@@ -127,8 +128,7 @@ def study(
         raise InputError(f"A study of --{parameter} needs a column of numbers.")
     known, test, single = _divide(read, split, options)
     options.loss.check(data.y, repr(options.target))
-    if options.folds:
-        data.layout.fold_shares(options.folds)
+    check_folds(data.layout, options.folds)
     folds = options.folds or policy.TEXTBOOK_FOLDS
     splits: Splits = [single] if single else folds_of(known, folds)
     name = "polynomial" if options.settings.get("degree", 1) > 1 else heeding(parameter)[0]

@@ -39,7 +39,7 @@ def plain_json(value: Any) -> Any:
     return None if isinstance(value, float) and not math.isfinite(value) else value
 
 
-def _baseline_rmse(data: Dataset, tested: Dataset) -> float:
+def baseline_rmse(data: Dataset, tested: Dataset) -> float:
     """Of the mean of all the rows, or of their overall rate."""
     weights, sizes = data.rows.all_weights, 1.0 if data.exposures is None else data.exposures
     rate = weights @ data.y / np.sum(weights * sizes)
@@ -91,7 +91,7 @@ def conclude(
         **explain.formula([*built.members.values()], schema),
         "importance": importance,
         "test": test,
-        "baseline_rmse": _baseline_rmse(data, tested.data),
+        "baseline_rmse": baseline_rmse(data, tested.data),
         "contains_training_rows": any(node.holds_rows for node in built.node.graph),
         "contains_training_words": bool(schema.texts),
     }

@@ -14,7 +14,7 @@ class Surprises:
     """Counts, over any number of batches, how new rows differ from the training rows."""
 
     def __init__(self, schema: Schema) -> None:
-        self.schema, self.rows, self.flagged = schema, 0, 0
+        self.schema, self.rows, self.flagged, self.undefined = schema, 0, 0, 0
         self.blank, self.outside, self.unseen = np.zeros((3, len(schema.columns)), np.intp)
         self.examples: dict[str, list[str]] = {}
         self.matches: dict[str, tuple[str, str]] = {}
@@ -40,6 +40,10 @@ class Surprises:
                     or unseen.unique(maintain_order=True).head(3).to_list()
                 )
         return np.asarray(flags.any(axis=1))
+
+    def add_undefined(self, predictions: Floats) -> Mask:
+        self.undefined += int(np.count_nonzero(undefined := np.isnan(predictions)))
+        return np.asarray(undefined)
 
     def conclude(self, source: str) -> list[str]:
         """The warnings. Many rows without a column that training always had are refused."""
@@ -83,5 +87,10 @@ class Surprises:
                 f"{self.flagged:,} of {self.rows:,} rows are extrapolated: they lie well outside "
                 f"the usual training values of {listing(names)}. Check the units, and trust "
                 "them less."
+            )
+        if self.undefined:
+            warnings.append(
+                f"The formula is undefined in {self.undefined:,} of {self.rows:,} rows, as a "
+                "logarithm is for a value that is not positive. Their predictions are NaN."
             )
         return warnings

@@ -6,7 +6,7 @@ import numpy as np
 
 from foldfit.auto import policy
 from foldfit.auto.contest import Built, Contest, run_contest
-from foldfit.auto.options import Options
+from foldfit.auto.options import LEAVE_ONE_OUT, Options
 from foldfit.auto.preparing import Prepared, read_test_file
 from foldfit.auto.summary import conclude
 from foldfit.blocks import progress
@@ -19,15 +19,24 @@ from foldfit.graph.fitted import Fitted
 from foldfit.graph.neighbours import stores_of
 from foldfit.losses import Loss
 from foldfit.selection.metrics import telling_rows
-from foldfit.selection.splits import TEST_SHARES, TEST_SHUFFLE
+from foldfit.selection.splits import TEST_SHARES, TEST_SHUFFLE, Layout
 
 _CHECKED_ROWS = 2000
 
 
+def check_folds(layout: Layout, folds: int | None) -> None:
+    if folds and folds != LEAVE_ONE_OUT:
+        layout.fold_shares(folds)
+    elif folds and layout.units > policy.MOST_LEFT_OUT:
+        raise InputError(
+            f"--folds loo would refit for each of {layout.units:,} {layout.unit}, and its limit is "
+            f"{policy.MOST_LEFT_OUT:,}. Give a number of folds, or a least-squares --formula."
+        )
+
+
 def check_splittable(data: Dataset, options: Options) -> None:
     options.loss.check(data.y, repr(options.target))
-    if options.folds:
-        data.layout.fold_shares(options.folds)
+    check_folds(data.layout, options.folds)
     fewest = 3 + 2 * (data.layout.times is not None)
     if data.layout.units < fewest:
         raise InputError(

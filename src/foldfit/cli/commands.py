@@ -6,6 +6,7 @@ from typing import Annotated, Any
 
 import typer
 
+from foldfit.cli import formulas
 from foldfit.cli.session import session
 
 app = typer.Typer(
@@ -53,7 +54,7 @@ Exposure = Annotated[
 L1Ratio = Annotated[
     float | None, _option("--l1-ratio", "R", "The penalty's absolute share: 1 is the lasso.")
 ]
-Folds = Annotated[int | None, _option("--folds", "N", "Folds of cross-validation.")]
+Folds = Annotated[str | None, _option("--folds", "N|loo", "Folds of cross-validation.")]
 Test = Annotated[str | None, _option("--test", "FILE", "Measure the error on this table.")]
 Seed = Annotated[int, _option("--seed", "N", "Seed of the splits (0).")]
 Report = Annotated[Path | None, _option("--report", "FILE.html", "Also write a report.")]
@@ -109,7 +110,9 @@ def _main(
 @app.command()
 def fit(
     data: Data,
-    target: Target,
+    target: Annotated[str | None, _option("--target", "COL", "The column to predict.")] = None,
+    formula: formulas.Formula = None,
+    se: formulas.Errors = None,
     use: Use = None,
     drop: Drop = None,
     categorical: Categorical = None,
@@ -307,7 +310,12 @@ def score(
 
 
 @app.command()
-def show(model_file: ModelFile, as_json: Json = False, report: Report = None) -> None:
+def show(
+    model_file: ModelFile,
+    as_json: Json = False,
+    report: Report = None,
+    table_format: formulas.Format = None,
+) -> None:
     """Describe a saved model: how it works, which columns matter, and its error."""
     with session():
         from foldfit import model
@@ -317,7 +325,13 @@ def show(model_file: ModelFile, as_json: Json = False, report: Report = None) ->
         if report:
             model.check_output(report, model_file)
             loaded.report(report)
-        display.json(loaded.summary) if as_json else display.show(loaded.summary)
+        if table_format:
+            formulas.print_table(loaded.summary, table_format, as_json=as_json)
+        else:
+            display.json(loaded.summary) if as_json else display.show(loaded.summary)
+
+
+app.command()(formulas.invert)
 
 
 @app.command()

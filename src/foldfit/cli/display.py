@@ -12,7 +12,7 @@ from foldfit.errors import printable
 from foldfit.report import wording
 from foldfit.report.wording import figure
 
-_MOST_TERMS = 30
+_MOST_TERMS, _MOST_FORMULA_TERMS = 30, 100
 
 
 def json(value: Any) -> None:
@@ -59,7 +59,32 @@ def errors(test: dict[str, Any], target: str) -> None:
     _table(wording.errors(test), (1,))
 
 
+def _formula(summary: dict[str, Any], *, in_full: bool) -> None:
+    from foldfit.report import coefficients
+
+    _heading(f"{coefficients.method(summary)}: {summary['formula']}")
+    _wrapped(coefficients.rows_used(summary))
+    for note in summary["notes"]:
+        _wrapped(note, "note  ")
+    print()
+    rows = coefficients.printed(summary)
+    shown = rows if in_full else rows[: 1 + _MOST_FORMULA_TERMS]
+    if len(rows) > 1:
+        _table(shown, range(1, len(rows[0])))
+        if len(shown) < len(rows):
+            _wrapped(f"and {len(rows) - len(shown):,} more terms, which `foldfit show` lists")
+        print()
+    for line in coefficients.footnotes(summary):
+        _wrapped(line)
+    print()
+    errors(summary["test"], summary["target"])
+    _wrapped(wording.against_baseline(summary))
+
+
 def _model(summary: dict[str, Any], *, in_full: bool) -> None:
+    if "formula" in summary:
+        _formula(summary, in_full=in_full)
+        return
     if wording.loss_of(summary["test"]) != "squared":
         _heading(f"Loss: {summary['test']['loss']}")
         _wrapped(wording.aim(summary))

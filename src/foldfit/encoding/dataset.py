@@ -134,16 +134,18 @@ def _complete(typed: pl.DataFrame, name: str, option: str) -> pl.Series:
     return typed[name]
 
 
-def _weights(typed: pl.DataFrame, schema: Schema) -> tuple[Floats | None, Mask]:
+def counted_rows(
+    typed: pl.DataFrame, target: str, weights: str | None, exposure: str | None
+) -> tuple[Floats | None, Mask]:
     """Any weights, and which rows count: those whose weight and exposure are above zero."""
     found, counted = {}, np.ones(typed.height, bool)
-    for option, name in (("--weights", schema.weights), ("--exposure", schema.exposure)):
+    for option, name in (("--weights", weights), ("--exposure", exposure)):
         if name is not None and name in typed.columns:
             found[option] = values = _complete(typed, name, option).to_numpy()
             if (values < 0).any():
                 raise InputError(f"The {option} column {name!r} has negative values.")
             unexposed = counted & (values == 0) & (option == "--exposure")
-            if count := np.count_nonzero(typed[schema.target.name].to_numpy()[unexposed]):
+            if count := np.count_nonzero(typed[target].to_numpy()[unexposed]):
                 raise InputError(
                     f"The --exposure column {name!r} is 0 in {count:,} rows whose target is not, "
                     "which no rate could give. Correct them, or remove them."
@@ -156,10 +158,11 @@ def labelled_rows(
     typed: pl.DataFrame, schema: Schema, draws: Hashes, seed: int, *, ordered: bool = True
 ) -> Dataset:
     """The rows that have a target, and a positive weight and exposure."""
-    places = np.flatnonzero(has_target(typed, schema.target.name))
+    needed = typed.columns if schema.complete_cases else [schema.target.name]
+    places = np.flatnonzero(np.all([has_target(typed, name) for name in needed], axis=0))
     if len(places) < typed.height:
         typed = typed[places]
-    weights, counted = _weights(typed, schema)
+    weights, counted = counted_rows(typed, schema.target.name, schema.weights, schema.exposure)
     if not counted.all():
         typed, places = typed.filter(counted), places[counted]
         weights = None if weights is None else weights[counted]

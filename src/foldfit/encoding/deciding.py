@@ -88,7 +88,7 @@ def _counts_rows(
     )
 
 
-def _category(name: str, cells: pl.Series, warnings: list[str]) -> Column:
+def category_column(name: str, cells: pl.Series, warnings: list[str]) -> Column:
     levels, merged, apart = find_levels(cells)
     alike = f"Column {name!r} has levels that differ only in case or padding, such as"
     if merged:
@@ -170,7 +170,7 @@ class _Describer:
         rows, every = len(cells), cells
         if census:
             rows, every = census.rows, pl.concat([cells, census.levels[name]])
-        column = _category(name, every, warnings)
+        column = category_column(name, every, warnings)
         filled = cells.count()
         if len(column.levels) < 2:
             return column, "constant" if filled else "empty"

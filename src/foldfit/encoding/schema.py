@@ -212,6 +212,7 @@ class Schema:
     spellings: dict[str, Spelling] = field(default_factory=dict)
     headings: list[str] = field(default_factory=list)  # the cells of any lines under the header
     exposure: str | None = None  # the one of `columns` that multiplies a predicted rate
+    complete_cases: bool = False  # whether a row with a missing cell is neither fitted nor scored
 
     @cached_property
     def predictors(self) -> list[Column]:
@@ -340,7 +341,8 @@ class Schema:
             for slot, part in zip(self.text_slots(column), parts, strict=True):
                 slots[slot] = part
         out = np.empty((typed.height, len(slots)))
-        for span in spans(len(out), max(2**16 // len(slots), 256)):  # transposed within the cache
+        size = max(2**16 // (len(slots) or 1), 256)  # transposed within the cache
+        for span in spans(len(out), size) if slots else []:
             out[span] = SeparateColumns(slots)[span]
         return out
 

@@ -70,10 +70,12 @@ class LinearRegressor(Regressor):
     alpha: the penalty, or "auto" to choose it (`alpha_`) by cross-validation.
     solver: "direct", or gradient descent on all rows ("gd") or on small batches ("sgd").
         Descent is for teaching: it solves directly first, to know how far it has to go.
-    learning_rate: "auto", or a fixed step on standardised columns and half the mean loss.
+    learning_rate: "auto", or a fixed step on standardised columns and half the mean loss,
+        from an intercept and coefficients of zero.
     max_iter: steps for "gd", and passes over the rows for "sgd".
     tol: where descent stops: for "gd" the predictions' error over the targets' spread (1e-6),
-        for "sgd" the loss's relative excess (1e-3). With 0 it takes all `max_iter` steps.
+        for "sgd" the loss's relative excess (1e-3). With 0 it takes all `max_iter` steps,
+        even if they diverge.
     loss: "squared", "absolute", "quantile:Q", "huber", "percent", or a deviance with a log link:
         "poisson", "gamma" or "tweedie:P". Then `coef_` adds up to the prediction's logarithm.
     l1_ratio: 0 for ridge, 1 for the lasso, or between them for the elastic net.
@@ -191,7 +193,7 @@ class LinearRegressor(Regressor):
 
     def _keep(self, fits: list[LinearFit]) -> None:
         self._fitted, first = fits, fits[0]
-        self.alpha_ = first.alpha
+        self.alpha_, self._searched = first.alpha, False  # until SearchCV says so
         self.n_iter_ = max(fit.steps for fit in fits)
         self.__dict__.pop("loss_history_", None)
         if first.loss_history:
@@ -253,7 +255,8 @@ class LinearRegressor(Regressor):
 
     def summary(self, level: float = 0.95) -> RegressionSummary:
         """The coefficients with their uncertainty, as text that a notebook shows as a table."""
-        return RegressionSummary.of(self._fits, self.terms_, check_level(level))
+        fits, level = self._fits, check_level(level)
+        return RegressionSummary.of(fits, self.terms_, level, searched=self._searched)
 
     @property
     def _fits(self) -> list[LinearFit]:

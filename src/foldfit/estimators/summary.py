@@ -12,10 +12,16 @@ from foldfit.losses import Huber
 Section = tuple[str, list[list[str]], list[str]]  # a heading, a table with its header, notes
 
 
-def _section(fit: LinearFit, names: list[str], level: float, target: int) -> Section:
+_SEARCHED = "A search chose this model on the same rows, so its tests would mislead, and are left out."
+
+
+def _section(fit: LinearFit, names: list[str], level: float, target: int, *, searched: bool) -> Section:
     estimates, errors = fit.estimates[:, target], fit.standard_errors[:, target]
     columns = {"estimate": (estimates, ".6g")}
-    if not np.isnan(errors).all():
+    known = not np.isnan(errors).all()
+    if known and searched:
+        columns["std error"] = errors, ".4g"
+    elif known:
         statistic, chance = (values[:, target] for values in fit.p_values())
         half = fit.critical_value(level) * errors
         columns |= {
@@ -32,7 +38,7 @@ def _section(fit: LinearFit, names: list[str], level: float, target: int) -> Sec
             table.append([printable(name), *("-" if cell == "nan" else cell for cell in cells)])
 
     rows = f", {fit.equations.summary.rows:,} rows" if fit.equations else ""
-    return _method(fit) + rows, table, _notes(fit, target)
+    return _method(fit) + rows, table, _notes(fit, target) + [_SEARCHED] * (known and searched)
 
 
 def _method(fit: LinearFit) -> str:
@@ -73,6 +79,8 @@ def _notes(fit: LinearFit, target: int) -> list[str]:
             + " Fit with alpha=0 to get them."
             * (fit.loss.is_quadratic or fit.loss.log_link)
         )
+    elif not fit.converged:
+        notes.append("Descent stopped short of the least loss, so no errors or tests are shown.")
     elif known and fit.equations and np.isnan(fit.standard_errors[:, target]).any():
         notes.append(
             "A dash marks what the data cannot determine: too few rows, or redundant terms."
@@ -84,9 +92,9 @@ class RegressionSummary(str):
     _sections: list[Section]
 
     @classmethod
-    def of(cls, fits: list[LinearFit], names: list[str], level: float) -> Self:
+    def of(cls, fits: list[LinearFit], names: list[str], level: float, *, searched: bool) -> Self:
         sections = [
-            _section(fit, names, level, target)
+            _section(fit, names, level, target, searched=searched)
             for fit in fits
             for target in range(len(fit.formula.level))
         ]

@@ -1,7 +1,7 @@
 """Least squares with an unshrunken (fixed) effect for each of any number of levels.
 
 With D the levels' indicators, G = (D'WD)^-1 D'W [X y] gives each column's own effects. The slopes
-are those of y - D G_y on X - D G_X (Frisch, Waugh and Lovell), so D is only ever sparse.
+are those of y - D G_y on X - D G_X (Frisch, Waugh and Lovell), so D is never formed.
 """
 
 from collections.abc import Sequence
@@ -13,73 +13,83 @@ import numpy as np
 from foldfit.bases import Terms
 from foldfit.blocks.doubled import Doubled
 from foldfit.blocks.rows import Floats, Indices, Rows
+from foldfit.blocks.threads import spans
 from foldfit.families.blocks import Blocks
-from foldfit.families.effects import Effects, level_codes, pilot_predictor
-from foldfit.families.filling import FormulaTerms
-from foldfit.families.steps import Working
+from foldfit.families.effects import Effects
+from foldfit.families.steps import Curved, Step, Working
 from foldfit.graph.building import added, formula_node
-from foldfit.linear.conjugate import conjugate_steps
+from foldfit.graph.nodes import Node
 from foldfit.linear.fit import LinearFit
+from foldfit.linear.indicators import Indicators, add_rows
+from foldfit.linear.spectrum import EPSILON
+from foldfit.linear.summary import block_rows
 from foldfit.losses import Loss
 
 _MOST_STEPS, _SETTLED = 200, 1e-12  # of reweighting; a change in the loss, as a share of it
-_MOST_ITERATIONS, _SOLVED = 100_000, 1e-13  # of conjugate gradients; of the first gradient
-_ABSORBED = 1e-9  # of a term's spread: what its own effects leave of it is then rounding
+_MOST_LOG_STEPS, _NEAR, _LAST_STEP = 50, 0.3, 1e-6  # Newton's method squares a step in the log
+_ABSORBED = 2.5e-10  # of a term's spread: what its own effects leave of it is then rounding
+
+Coded = list[tuple[int, int]]  # each category's column of codes, and its number of levels
 
 
 class _Products(NamedTuple):
-    levels: Any  # D'WD
-    columns: Floats  # D'W [X y], about an origin
+    levels: Indicators
+    sums: list[Floats]  # D'W [X y], about an origin
+    squares: Floats
 
     def merge(self, other: "_Products") -> "_Products":
-        return _Products(self.levels + other.levels, self.columns + other.columns)
+        sums = list(map(np.add, self.sums, other.sums))
+        return _Products(self.levels.merge(other.levels), sums, self.squares + other.squares)
 
 
 @dataclass(frozen=True)
 class _ByLevels:
-    coded: list[tuple[int, int]]
+    coded: Coded
     terms: Terms
     origin: Floats
 
     def __call__(self, rows: Rows, index: Indices | None) -> _Products:
-        from scipy.sparse import csr_array
-
-        rows = rows if index is None else rows.take(index)
-        starts = np.cumsum([0, *(count + 1 for _, count in self.coded)])
-        codes = np.transpose([level_codes(rows.x, *own) for own in self.coded]) + starts[:-1]
-        ends = np.arange(len(rows) + 1) * len(self.coded)
-        marks = csr_array((np.ones(codes.size), codes.ravel(), ends), (len(rows), starts[-1]))
-        weighted = (marks * rows.all_weights[:, None]).T.tocsr()
-        values = np.hstack([self.terms.expand(rows.x), rows.y]) - self.origin
-        return _Products(weighted @ marks, weighted @ values)
-
-
-def _solve(products: _Products) -> Floats:
-    """With one category, the first step is the answer."""
-    masses = products.levels.diagonal()
-    steps = conjugate_steps(products.levels.dot, products.columns, np.where(masses > 0, masses, 1))
-    return next(
-        solution
-        for count, (solution, sizes) in enumerate(steps)
-        if sizes.max() <= _SOLVED or count == _MOST_ITERATIONS
-    )
+        rows, counts = rows if index is None else rows.take(index), [n + 1 for _, n in self.coded]
+        codes = np.array([rows.x[:, slot] for slot, _ in self.coded], np.intp)
+        for own, count in zip(codes, counts, strict=True):
+            own[own < 0] = count - 1
+        weights, squares = rows.all_weights, np.zeros(len(self.origin))
+        sums = [np.zeros((count, len(self.origin))) for count in counts]
+        for span in spans(len(rows), block_rows(self.terms.count)):
+            values = np.empty((span.stop - span.start, len(self.origin)))
+            values[:, :-1], values[:, -1:] = self.terms.expand(rows.x[span]), rows.y[span]
+            values -= self.origin
+            for own, table in zip(codes, sums, strict=True):
+                add_rows(own[span], weights[span], values, table)
+            squares += weights[span] @ np.square(values, out=values)
+        return _Products(Indicators(counts, [(codes, weights)]), sums, squares)
 
 
 @dataclass(frozen=True)
-class _Within(Terms):
+class Within(Terms):
     """Terms less their own effects."""
 
-    inner: FormulaTerms
+    inner: Terms
     tables: dict[int, Floats]  # by slot: levels x terms
-    kept: Floats  # 0 for a term that the effects absorb, and else 1
+    spreads: Floats  # before that
 
     @property
     def count(self) -> int:
         return self.inner.count
 
+    @property
+    def magnitude(self) -> Floats:
+        """So that a term which the effects absorb counts as constant."""
+        return np.asarray(self.spreads * _ABSORBED / EPSILON + self.inner.magnitude)
+
     def expand(self, x: Floats) -> Floats:
-        effects = sum(table[x[:, slot].astype(np.intp)] for slot, table in self.tables.items())
-        return np.asarray((self.inner.expand(x) - effects) * self.kept)
+        values = np.array(self.inner.expand(x), order="C")
+        rows, minus = np.arange(len(x)), np.full(len(x), -1.0)
+        for slot, table in self.tables.items():
+            codes = x[:, slot].astype(np.intp)
+            codes[codes < 0] = len(table) - 1
+            add_rows(rows, minus, table, values, codes)
+        return values
 
     def names(self, columns: Sequence[str]) -> list[str]:
         return self.inner.names(columns)
@@ -95,45 +105,50 @@ class Absorbed(NamedTuple):
     fit: LinearFit  # of the terms within the levels
     effects: Effects
     left: Blocks  # that it was fitted to
-    parameters: int  # that the effects add
+    levels: Indicators
+    converged: bool = True
+
+    def node(self, terms: Any) -> Node:
+        """The linear predictor, for terms that have `parts`."""
+        return added(self.effects.node, formula_node(terms.parts, self.fit.formula))
 
 
-def _least_squares(blocks: Blocks, terms: FormulaTerms) -> Absorbed:
-    from scipy.sparse.csgraph import connected_components
-
-    coded, sample = blocks.sample.slots.coded("identifier"), blocks.sample.sample
-    values = np.hstack([terms.expand(sample.x), sample.y])
-    products = blocks.reduce(_ByLevels(coded, terms, values.mean(axis=0)))
-    masses, cuts = products.levels.diagonal(), np.cumsum([count + 1 for _, count in coded])[:-1]
-    tables = {}
-    pairs = zip(np.split(_solve(products), cuts), np.split(masses, cuts), strict=True)
-    for (slot, _), (table, mass) in zip(coded, pairs, strict=True):
-        tables[slot] = (table - mass @ table / mass.sum()) * (mass > 0)[:, None]
-    of_terms = {slot: table[:, :-1] for slot, table in tables.items()}
-    spreads = _Within(terms, of_terms, np.ones(terms.count)).expand(sample.x).std(axis=0)
-    within = _Within(terms, of_terms, 1.0 * (spreads > _ABSORBED * values[:, :-1].std(axis=0)))
-    left = blocks.less(Effects({slot: table[:, -1] for slot, table in tables.items()}).node)
-    fit = left.least_squares(within, 0.0)
+def absorbed_least_squares(blocks: Blocks, terms: Terms, coded: Coded) -> Absorbed:
+    sample = blocks.sample.sample
+    origin = np.average(np.hstack([terms.expand(sample.x), sample.y]), 0, sample.weights)
+    levels, sums, squares = blocks.reduce(_ByLevels(coded, terms, origin))
+    tables, weight = {}, levels.masses[0].sum()
+    for (slot, _), table, mass in zip(
+        coded, levels.solve(sums, squares), levels.masses, strict=True
+    ):
+        tables[slot] = (table - mass @ table / weight) * (mass > 0)[:, None]
+    of_terms = {slot: table[:, :-1].copy() for slot, table in tables.items()}
+    left = blocks.less(Effects({slot: table[:, -1].copy() for slot, table in tables.items()}).node)
+    fit = left.least_squares(Within(terms, of_terms, np.sqrt(squares[:-1] / weight)), 0.0)
     slopes = np.append(-fit.formula.coefficients[:, 0], 1.0)
-    # Each set of levels that share no row with the rest repeats its constant in every category.
-    sets = connected_components(products.levels)[0] - np.count_nonzero(masses == 0)
-    parameters = np.count_nonzero(masses) - (len(coded) - 1) * sets - 1
-    effects = Effects({slot: table @ slopes for slot, table in tables.items()})
-    return Absorbed(fit, effects, left, int(parameters))
+    return Absorbed(
+        fit, Effects({slot: own @ slopes for slot, own in tables.items()}), left, levels
+    )
 
 
-def absorb(blocks: Blocks, terms: FormulaTerms, loss: Loss) -> Absorbed:
-    """Another loss is reached by reweighting."""
-    if loss.is_quadratic:
-        return _least_squares(blocks, terms)
-    sample, node, before = blocks.sample.sample, pilot_predictor(blocks.sample, loss), np.inf
+def absorb(blocks: Blocks, terms: Terms, loss: Loss, coded: Coded, first: Step | None) -> Absorbed:
+    """Another loss than the squared is reached by reweighting, of which `first` is a step."""
+    if first is None:
+        return absorbed_least_squares(blocks, terms, coded)
+    sample, step, before, earlier = blocks.sample.sample, first, np.inf, np.inf
     y, weights = sample.y[:, 0], sample.all_weights
-    for _ in range(_MOST_STEPS):
-        own = loss.scaled_to(y - (linear := node.predict(sample.x)), weights)
-        found = _least_squares(blocks.then(Working(node, own)), terms)
-        node = added(found.effects.node, formula_node(terms.parts, found.fit.formula))
+    for _ in range(_MOST_LOG_STEPS if loss.log_link else _MOST_STEPS):
+        found = absorbed_least_squares(blocks.then(step), terms, coded)
+        linear = (node := found.node(terms)).predict(sample.x)
+        own = loss.scaled_to(y - linear, weights)
         now = float(weights @ own.value(y, own.inverse_link(linear)))
-        if abs(before - now) <= _SETTLED * now:
-            break
+        if loss.log_link:  # a rare level or term may have no row in the sample
+            state = np.concatenate([linear, *found.effects.by_slot.values()])
+            change, earlier = np.abs(state - earlier).max(), state
+            if change <= _LAST_STEP and isinstance(step, Curved):  # errors want Fisher's weights
+                return absorbed_least_squares(blocks.then(Working(node, own)), terms, coded)
+        elif abs(before - now) <= _SETTLED * now:
+            return found
+        step = Curved(node, own) if loss.log_link and change < _NEAR else Working(node, own)
         before = now
-    return found
+    return found._replace(converged=False)

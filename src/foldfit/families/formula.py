@@ -16,7 +16,7 @@ from foldfit.encoding.schema import Schema
 from foldfit.errors import check_amount
 from foldfit.families.absorbing import absorb
 from foldfit.families.blocks import Blocks
-from foldfit.families.effects import Effects
+from foldfit.families.effects import Effects, pilot_predictor
 from foldfit.families.family import Family, Member, Search, Settings
 from foldfit.families.filling import Filling, FormulaTerms
 from foldfit.families.steps import Working
@@ -179,7 +179,10 @@ class Formula(Family):
             0,
         )
         if self.fits_identifiers(search):
-            fit, effects, blocks, used = absorb(blocks, terms, loss)
+            coded = blocks.sample.slots.coded("identifier")
+            first = None if loss.is_quadratic else _first_step(blocks.sample, loss)
+            fit, effects, blocks, levels, _ = absorb(blocks, terms, loss, coded, first)
+            used = levels.rank() - 1
         else:
             try:
                 fit = self._solved(search, settings, blocks, terms)
@@ -200,6 +203,11 @@ class Formula(Family):
             return member
         errors = _standard_errors(fit, loss, blocks, used)
         return replace(member, formula=partial(_read, terms, fit.estimates[:, 0], errors))
+
+
+def _first_step(data: Dataset, loss: Loss) -> Working:
+    node, rows = pilot_predictor(data, loss), data.sample
+    return Working(node, loss.scaled_to(rows.y[:, 0] - node.predict(rows.x), rows.all_weights))
 
 
 def _standard_errors(fit: LinearFit, loss: Loss, working: Blocks, absorbed: int) -> Floats:

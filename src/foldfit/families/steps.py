@@ -16,6 +16,7 @@ Step = Callable[[Rows], Rows]
 Fit = TypeVar("Fit")
 _MOST_STEPS, _SETTLED = 10, 3e-3  # a further gain, as a share of the loss, that changes no choice
 _CAUCHY_SPREADS = 2.5
+_LEAST_CURVATURE = 1e-9  # of the expected one
 _LONGEST_STRIDE = 2.0  # under a log link, where one far row's working target would overshoot
 
 
@@ -94,6 +95,16 @@ class Working:
 
     def __call__(self, rows: Rows) -> Rows:
         return _working(rows, self.loss, self.node.predict(rows.x))
+
+
+class Curved(Working):
+    """The same with the loss's own curvature, which makes a step Newton's."""
+
+    def __call__(self, rows: Rows) -> Rows:
+        weights, target = self.loss.newton(
+            rows.y[:, 0], self.node.predict(rows.x), _LEAST_CURVATURE
+        )
+        return replace(rows, y=target[:, None], weights=rows.all_weights * weights)
 
 
 def reweighting(

@@ -54,9 +54,9 @@ def level_sum(slots: list[int], effects: list[Floats]) -> Node:
 def weighted_sum(parts: Sequence[Node], origin: Floats, weights: Floats, level: float) -> Node:
     """level + (the parts side by side - origin) @ weights. No level or bump becomes a column."""
     nodes: list[Node] = []
-    cuts = np.cumsum([part.width for part in parts])[:-1]
+    cuts = np.cumsum([part.width for part in parts])
     for part, start, own in zip(
-        parts, np.split(origin, cuts), np.split(weights, cuts), strict=True
+        parts, np.split(origin, cuts), np.split(weights, cuts), strict=False
     ):
         if not part.width:
             continue

@@ -25,7 +25,7 @@ from foldfit.encoding.schema import Column, Schema
 from foldfit.encoding.spelling import Spelling
 from foldfit.encoding.words import Figure, Text
 from foldfit.errors import InputError
-from foldfit.graph import migration, nodes
+from foldfit.graph import inference, migration, nodes, terms
 from foldfit.graph.fitted import Fitted
 from foldfit.graph.intervals import Intervals
 from foldfit.graph.neighbours import Neighbours, Rule, StoredNeighbours, stores_of
@@ -40,6 +40,9 @@ _MOST_EXPANSION = 200  # foldfit does not compress, but a user's own zip tool ma
 KINDS: dict[str, type] = {
     "model": Fitted,
     "intervals": Intervals,
+    "classical intervals": inference.ClassicalIntervals,
+    "equation": inference.Equation,
+    "uncertainty": inference.Uncertainty,
     "schema": Schema,
     "column": Column,
     "spelling": Spelling,
@@ -63,6 +66,9 @@ KINDS: dict[str, type] = {
     "clip": nodes.Clip,
     "function": nodes.Function,
     "guard": nodes.Guard,
+    "columns": terms.Columns,
+    "operation": terms.Operation,
+    "interaction": terms.Interaction,
     "patches": Patches,
     "rule": Rule,
     "stored rows": StoredRows,

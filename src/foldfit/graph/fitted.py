@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from foldfit.encoding.schema import Schema
+from foldfit.graph.inference import ClassicalIntervals, Equation
 from foldfit.graph.intervals import Intervals
 from foldfit.graph.nodes import Node
 
@@ -12,6 +13,7 @@ from foldfit.graph.nodes import Node
 class Fitted:
     schema: Schema
     prediction: Node  # of the schema's matrix
-    intervals: Intervals
+    intervals: Intervals | ClassicalIntervals
     summary: dict[str, Any]
     pictures: dict[str, Any]  # what the report draws
+    equation: Equation | None = None  # of a written formula

@@ -7,6 +7,8 @@ refine     a solution -> the last digits, from residuals in double-double
 direct     those steps, in order
 sparse, descent   the other solvers, which share `conjugate`
 formula, fit      what prediction needs, and what is known of its uncertainty
+sandwich          robust and clustered covariances
+indicators        the products of many levels' indicators, for fixed effects
 paths, leave_out  folds, penalties, degrees and leave-one-out from shared summaries
 relearned         those paths on a basis that each split learns for itself
 

@@ -35,6 +35,7 @@ class LinearFit:
     steps: int = 1
     loss: Loss = SQUARED  # with its threshold, if it has one, as finally scaled
     l1_ratio: float = 0.0
+    converged: bool = True
 
     @cached_property
     def equations(self) -> Equations | None:
@@ -102,9 +103,9 @@ class LinearFit:
 
     @cached_property
     def standard_errors(self) -> Floats:
-        """NaN under a penalty, and for a coefficient that the data do not determine."""
+        """NaN under a penalty or short of the optimum, and for what the data do not determine."""
         equations, terms = self.equations, self.formula.terms
-        if self.alpha or equations is None or self.spectrum is None:
+        if self.alpha or not self.converged or equations is None or self.spectrum is None:
             return np.full((terms.count + 1, len(self.formula.level)), np.nan)
         root = np.pad(self.spectrum.root(0.0), ((1, 0), (1, 0)))
         if equations.intercept:

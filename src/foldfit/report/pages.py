@@ -1,6 +1,7 @@
 """Self-contained HTML pages, with no script and nothing to fetch."""
 
 import html
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -8,6 +9,7 @@ import polars as pl
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from foldfit.encoding.schema import as_dates
+from foldfit.errors import InputError
 from foldfit.graph.fitted import Fitted
 from foldfit.report import plots, wording
 
@@ -24,8 +26,7 @@ _TEMPLATES.filters["figure"] = wording.figure
 
 def _curve(fitted: Fitted) -> dict[str, Any] | None:
     """The model along its only column, if it has only one."""
-    column, *others = fitted.schema.columns
-    if others or column.kind == "category":
+    if len(fitted.schema.columns) != 1 or (column := fitted.schema.columns[0]).kind == "category":
         return None
     values = np.linspace(column.low, column.high, 200)
     cells = pl.Series(column.name, as_dates(values) if column.kind == "date" else values)
@@ -36,8 +37,9 @@ def _curve(fitted: Fitted) -> dict[str, Any] | None:
         "x": values,
         "y": fitted.prediction.predict(x),
     }
-    if len(fitted.intervals.ratios) >= 9:
-        curve["band"] = fitted.intervals.around(x, curve["y"], 0.9)
+    weights = fitted.equation.weights_at(values) if fitted.equation else None
+    with suppress(InputError):  # too few rows
+        curve["band"] = fitted.intervals.around(x, curve["y"], 0.9, weights)
     return curve
 
 

@@ -57,6 +57,7 @@ def settings(line: dict[str, Any]) -> str:
 def tested_on(test: dict[str, Any]) -> str:
     return {
         "nested": "{:,} rows, each left out of the whole search in turn",
+        "folds": "{:,} rows, each left out of the fit in turn",
         "holdout": "{:,} rows set aside from the start",
         "file": "{:,} rows of a separate table",
     }[test["method"]].format(test["rows"])

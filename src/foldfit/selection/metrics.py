@@ -118,7 +118,7 @@ class Errors:
 
     def describe(self, method: str) -> dict[str, Any]:
         """The `test` object of a summary."""
-        (weight, squares, loss), crossed = self._clusters.sum(axis=1), method == "nested"
+        (weight, squares, loss), crossed = self._clusters.sum(axis=1), method in ("nested", "folds")
         of_squares = self._interval(self._clusters[1], 2, crossed=crossed)
         absolute, mean, second, _ = self._sums / weight
         variance = second - mean**2

@@ -1,0 +1,247 @@
+"""Which columns a formula reads, what their complete rows hold, and the schema that follows."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from foldfit.auto.options import Options
+from foldfit.blocks.copies import Hashes, lowest
+from foldfit.blocks.rows import Indices
+from foldfit.blocks.threads import parallel_map
+from foldfit.encoding.dataset import ENCODING_ROWS, counted_rows
+from foldfit.encoding.deciding import category_column
+from foldfit.encoding.plan import Plan
+from foldfit.encoding.schema import Column, Schema, as_numbers
+from foldfit.errors import InputError, listing
+from foldfit.formulas.syntax import Call, Factor, Name, Specification, columns_of, parse
+from foldfit.tables.sources import Source
+from foldfit.tables.table import Header
+
+_FEWEST_ROWS = 3
+
+
+def labelled_column(factor: Factor) -> str | None:
+    """The column of C(column, ...)."""
+    match factor.expression:
+        case Call("C", (Name(column), *_)):
+            return str(column)
+    return None
+
+
+@dataclass(frozen=True)
+class Uses:
+    """The formula and the options, with columns as the table spells them."""
+
+    formula: Specification
+    weights: str | None
+    group: str | None
+    time: str | None
+    exposure: str | None
+    cluster: str | None
+    labels: frozenset[str]  # columns whose levels are needed
+    wanted: dict[str, str | None]  # the kind of every column to read; None lets its cells decide
+
+    @staticmethod
+    def of(header: Header, text: str, cluster: str | None, options: Options) -> "Uses":
+        def one(name: str | None, option: str) -> str | None:
+            return None if name is None else header.find(name, f"--{option}")
+
+        def many(option: str) -> list[str]:
+            return [header.find(name, f"--{option}") for name in getattr(options, option)]
+
+        weights, group, time, exposure = (
+            one(getattr(options, name), name) for name in ("weights", "group", "time", "exposure")
+        )
+        cluster, categorical = one(cluster, "se"), many("categorical")
+        apart = {weights, group, exposure, cluster, *many("drop"), *header.unnamed}
+        available = [name for name in many("use") or header.names if name not in apart]
+        formula = parse(text, lambda name: header.find(name, "the formula"), available)
+        target = formula.target_column
+        if target in (weights, group, time, exposure, cluster, *categorical):
+            raise InputError(f"Column {target!r} is given two roles. It can have only one.")
+        labels = {*map(labelled_column, formula.factors), *formula.absorbed, group, cluster}
+        plain = [own for own in formula.factors if not labelled_column(own)]
+        plain += [formula.target, *formula.offsets]
+        amounts = {name for own in plain for name in columns_of(own.expression)} - {*categorical}
+        names = [*formula.columns, *filter(None, (group, cluster))]
+        wanted = {name: None if name in amounts else "category" for name in names}
+        kinds = (time, "time"), *((name, "number") for name in (weights, exposure, target))
+        wanted |= {name: kind for name, kind in kinds if name is not None}
+        named = frozenset(filter(None, labels))
+        return Uses(formula, weights, group, time, exposure, cluster, named, wanted)
+
+    def complete(self, typed: pl.DataFrame) -> Any:
+        present = np.ones(len(typed), bool)
+        for name in self.wanted:
+            if typed[name].has_nulls():
+                present &= typed[name].is_not_null().to_numpy()
+        return present
+
+    def usable(self, typed: pl.DataFrame) -> tuple[pl.DataFrame, Indices]:
+        """The complete rows whose weight and exposure are above zero, and their places."""
+        places, typed = (
+            np.flatnonzero(self.complete(typed)),
+            typed.select(map(typed.get_column, self.wanted)),
+        )
+        typed = typed[places] if len(places) < len(typed) else typed
+        _, counted = counted_rows(typed, self.formula.target_column, self.weights, self.exposure)
+        return (typed, places) if counted.all() else (typed.filter(counted), places[counted])
+
+
+@dataclass(frozen=True)
+class Census:
+    """Of some pieces. All from `used` on concerns their usable rows."""
+
+    starts: list[int]  # of each piece, and then their end
+    blanks: dict[str, int]
+    incomplete: int
+    used: int
+    sums: dict[str, float]
+    ranges: dict[str, tuple[float, float]]
+    levels: dict[str, pl.Series]
+    sample: tuple[pl.DataFrame, Hashes, Indices]  # rows, their draws and their places
+
+    @property
+    def read(self) -> int:
+        return self.starts[-1]
+
+    @staticmethod
+    def of(uses: Uses, every: pl.DataFrame, draws: Hashes) -> "Census":
+        typed, places = uses.usable(every)
+        draws = draws[places] if len(places) < len(draws) else draws
+        chosen = lowest(draws, ENCODING_ROWS)
+        amounts = {own.name: as_numbers(own) for own in typed if own.dtype != pl.String}
+        labels = [own for own in typed if own.dtype == pl.String or own.name in uses.labels]
+        return Census(
+            [0, len(every)],
+            {name: every[name].null_count() for name in uses.wanted},
+            len(every) - np.count_nonzero(uses.complete(every)),
+            len(typed),
+            {name: float(own.sum()) for name, own in amounts.items()},
+            {n: (own.min(initial=np.inf), own.max(initial=-np.inf)) for n, own in amounts.items()},
+            {own.name: own for own in parallel_map(pl.Series.unique, labels)},
+            (typed[chosen], draws[chosen], places[chosen]),
+        )
+
+    def merge(self, later: "Census") -> "Census":
+        frames, draws, places = zip(self.sample, later.sample, strict=True)
+        every, places = np.concatenate(draws), np.append(places[0], places[1] + self.read)
+        chosen = lowest(every, ENCODING_ROWS)
+        return Census(
+            self.starts + [self.read + start for start in later.starts[1:]],
+            {name: count + later.blanks[name] for name, count in self.blanks.items()},
+            self.incomplete + later.incomplete,
+            self.used + later.used,
+            {name: total + later.sums[name] for name, total in self.sums.items()},
+            {
+                name: (min(low, later.ranges[name][0]), max(high, later.ranges[name][1]))
+                for name, (low, high) in self.ranges.items()
+            },
+            {n: pl.concat([own, later.levels[n]]).unique() for n, own in self.levels.items()},
+            (pl.concat(frames)[chosen], every[chosen], places[chosen]),
+        )
+
+    def sampled(self) -> tuple[pl.DataFrame, Indices]:
+        return self.sample[0], self.sample[2]
+
+
+def _declared_order(name: str, header: Header, data: Any) -> list[str]:
+    """That of an ordered category, or of any of pandas' categories."""
+    kinds = data.dtypes if hasattr(data, "iloc") and hasattr(data, "columns") else {}
+    return header.orders.get(name) or [*map(str, getattr(kinds.get(name), "categories", []))]
+
+
+def _category(cells: pl.Series, order: list[str], warnings: list[str]) -> Column:
+    """The first level is the usual reference: by any declared order, by value, or by alphabet."""
+    column = category_column(cells.name, cells, warnings)
+    levels = pl.Series(column.levels, dtype=pl.String)
+    ranks = levels.cast(pl.Float64, strict=False)
+    if order and levels.is_in(order).all():
+        ranks = levels.cast(pl.Enum(list(dict.fromkeys(order)))).to_physical()
+    if ranks.has_nulls():
+        return column
+    return replace(column, levels=levels[np.argsort(ranks.to_numpy(), kind="stable")].to_list())
+
+
+def _column(name: str, census: Census, order: list[str], warnings: list[str]) -> Column:
+    if name not in census.ranges:
+        return _category(census.levels[name], order, warnings)
+    low, high = map(float, census.ranges[name])
+    if name in census.levels:  # both an amount and a label
+        values = np.sort(as_numbers(census.levels[name]))
+        return Column(name, "number", 0.0, low, high, recurring=values)
+    dated = census.sample[0][name].dtype == pl.Datetime
+    return Column(name, "date" if dated else "number", 0.0, low, high)
+
+
+def _check_rows(uses: Uses, census: Census, source: str) -> None:
+    if census.used < _FEWEST_ROWS:
+        worst = max(census.blanks, key=census.blanks.__getitem__)
+        raise InputError(
+            f"{source} has too few rows: {census.used} of {census.read:,} have every cell that the "
+            f"formula needs, and at least {_FEWEST_ROWS} must."
+            + f" Column {worst!r} lacks {census.blanks[worst]:,}."
+            * bool(census.blanks[worst])
+        )
+    low, high = census.ranges[target := uses.formula.target_column]
+    if low == high:
+        raise InputError(f"The target {target!r} is constant, so there is nothing to predict.")
+
+
+def describe(
+    uses: Uses, plan: Plan, remarks: tuple[list[str], list[str]], census: Census, source: Source
+) -> tuple[Schema, dict[str, Column], dict[str, Any]]:
+    """The schema, the columns of groups and clusters, and the summary's first entries."""
+    _check_rows(uses, census, source.name)
+    (notes, warnings), target, header = remarks, uses.formula.target_column, plan.header
+    needed = list(dict.fromkeys([*uses.formula.columns, *filter(None, [uses.exposure])]))
+    grouping = list(filter(None, (uses.group, uses.cluster)))
+    columns = {
+        name: _column(name, census, _declared_order(name, header, source.data), warnings)
+        for name in dict.fromkeys([*needed, *grouping])
+    }
+    if uses.cluster and len(columns[uses.cluster].levels or columns[uses.cluster].recurring) < 2:
+        raise InputError(
+            f"There is only one cluster in {uses.cluster!r}. Clustered errors need at least 2, and "
+            "about 30 to be trusted: choose another column, or --se robust."
+        )
+    if split := [name for name in needed if len(plan.spellings[name].names(name)) > 1]:
+        warnings.append(
+            f"Of column {listing(split)} the formula takes only the numbers in the commonest unit, "
+            "without their marks. Correct the cells if that is not meant."
+        )
+    # An exposure that is also a term is an ordinary column, which the prediction reads twice.
+    exposure = None if uses.exposure in uses.formula.columns else uses.exposure
+    schema = Schema(
+        Column(target, "number"),
+        [columns[name] for name in needed],
+        uses.weights,
+        uses.group,
+        uses.time,
+        list(plan.reading.missing),
+        spellings={name: plan.spellings[name] for name in (target, *needed)},
+        headings=sorted({cell for line in header.headings for cell in line}),
+        exposure=exposure,
+        complete_cases=True,
+    )
+    roles = {uses.cluster: "group", uses.group: "group", uses.time: "time", uses.weights: "weights"}
+    roles |= {name: columns[name].kind for name in needed} | {
+        exposure: "exposure",
+        target: "target",
+    }
+    if idle := census.read - census.incomplete - census.used:
+        notes.append(f"rows of weight or exposure 0, left out: {idle:,}")
+    summary = {
+        "target": target,
+        "rows_read": census.read,
+        "rows_used": census.used,
+        "rows_incomplete": census.incomplete,
+        "target_mean": census.sums[target] / census.used,
+        "missing_cells": {name: count for name, count in census.blanks.items() if count},
+        "columns": {name: roles.get(name, "dropped: not in the formula") for name in header.names},
+        "notes": notes,
+        "warnings": warnings,
+    }
+    return schema, {name: columns[name] for name in grouping}, summary

@@ -1,0 +1,271 @@
+"""The rows that a formula can use, as blocks. As in R, one with a missing cell is left out.
+
+A block's `x` is the schema's matrix followed by four columns of bookkeeping, so that a step which
+drops or reweights rows carries them along. `Extras` says which.
+"""
+
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from functools import partial, reduce
+from pathlib import Path
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+import polars as pl
+
+from foldfit.auto.options import LEAVE_ONE_OUT, Options
+from foldfit.bases import Terms
+from foldfit.blocks.copies import copies_arise_by_chance as by_chance
+from foldfit.blocks.copies import hash_column, label_equal, mix, salts
+from foldfit.blocks.rows import Floats, Rows
+from foldfit.blocks.threads import parallel_map, spans
+from foldfit.blocks.workers import Budget, Piece, Workers, workers_at
+from foldfit.encoding.dataset import Dataset, position_hashes
+from foldfit.encoding.plan import Plan
+from foldfit.encoding.reader import Parsed, guess_plan, read_whole, settle_in_passes
+from foldfit.encoding.roles import conclude_reading
+from foldfit.encoding.schema import Column, Schema, as_numbers
+from foldfit.families.blocks import Blocks, Reduction
+from foldfit.families.steps import Step
+from foldfit.formulas.census import Census, Uses, describe
+from foldfit.graph.neighbours import Rule
+from foldfit.graph.nodes import Node
+from foldfit.linear.fit import LinearFit
+from foldfit.linear.reweighted import fit_loss
+from foldfit.losses import SQUARED
+from foldfit.selection.splits import Layout
+from foldfit.tables.sources import Source, is_dask_frame
+from foldfit.tables.table import Table as Cells
+
+_PART_ROWS = 2**18  # of a table in memory, for one thread at a time
+
+Job = Callable[[Rows], Any]
+
+
+class Extras(NamedTuple):
+    target: int  # in the user's units
+    place: int  # among the table's data rows
+    weight: int  # the user's
+    unit: int  # what a fold never divides: a time, or the hash of a group or of the row
+
+    @staticmethod
+    def after(schema: Schema) -> "Extras":
+        return Extras(*range(len(schema.owners), len(schema.owners) + 4))
+
+
+def layout_of(x: Floats, schema: Schema) -> Layout:
+    extras = Extras.after(schema)
+    if schema.time:
+        keys = x[:, extras.place].astype(np.uint64)
+        return Layout(keys, x[:, extras.unit], f"different times in {schema.time!r}")
+    unit = f"groups in {schema.group!r}" if schema.group else "different rows"
+    return Layout(x[:, extras.unit].astype(np.uint64), unit=unit)
+
+
+def as_dataset(rows: Rows, schema: Schema) -> Dataset:
+    places = rows.x[:, Extras.after(schema).place].astype(np.intp)
+    draws = mix(places.astype(np.uint64))
+    return Dataset(rows, schema.slots, layout_of(rows.x, schema), draws, places)
+
+
+def _run(steps: tuple[Step, ...], job: Job, rows: Rows) -> Any:
+    with np.errstate(over="ignore", invalid="ignore"):
+        for step in steps:
+            rows = step(rows) if len(rows) else rows
+        return job(rows) if len(rows) else None
+
+
+def _reduced(reduction: Reduction, rows: Rows) -> Any:
+    return reduction(rows, None)
+
+
+@dataclass(frozen=True)
+class Parts(Blocks):
+    """Slices of a table in memory, or the pieces of a large one."""
+
+    each: Callable[[Job], Iterable[Any]]
+    rows: int  # before any step
+    whole: Rows | None  # if they are in memory
+    steps: tuple[Step, ...] = ()
+
+    @property
+    def count(self) -> int:
+        return self.rows
+
+    def then(self, step: Step) -> Self:
+        sample = self.sample.then(step) if len(self.sample) else self.sample
+        return replace(self, sample=sample, steps=(*self.steps, step))
+
+    def map(self, job: Job) -> Iterator[Any]:
+        """The results of the parts that have rows."""
+        return (own for own in self.each(partial(_run, self.steps, job)) if own is not None)
+
+    def reduce(self, reduction: Reduction) -> Any:
+        return reduce(
+            lambda first, later: first.merge(later), self.map(partial(_reduced, reduction))
+        )
+
+    def gathered(self) -> Rows:
+        """All the rows that the steps leave."""
+        if self.whole is not None:
+            return _run(self.steps, _itself, self.whole) or self.whole.take(slice(0))
+        return joined([self.sample.rows.take(slice(0)), *self.map(_itself)])
+
+    def least_squares(self, terms: Terms, alpha: float) -> LinearFit:
+        return fit_loss(self.reduce, self.sample.rows, terms, SQUARED, alpha)
+
+    def neighbours(self, place: Node, rule: Rule) -> Node:
+        raise TypeError("A formula keeps no rows.")
+
+
+def _itself(rows: Rows) -> Rows:
+    return rows
+
+
+def joined(parts: list[Rows]) -> Rows:
+    fields = zip(*((own.x, own.y, own.weights, own.clusters) for own in parts), strict=True)
+    arrays: list[Any] = [None if own[0] is None else np.concatenate(own) for own in fields]
+    return Rows(*arrays)
+
+
+@dataclass(frozen=True)
+class _Encoder:
+    """Typed columns to rows. It travels to the workers."""
+
+    uses: Uses
+    schema: Schema
+    labels: dict[str, Column]  # of groups and clusters
+    seed: int
+    by_place: bool  # whether equal rows may go to different folds
+
+    def _values(self, typed: pl.DataFrame, column: Column) -> Floats:
+        cells = typed[column.name]
+        return column.codes(cells) if column.kind == "category" else as_numbers(cells)
+
+    def _keys(self, columns: Iterable[Floats], count: int) -> Any:
+        keys = np.zeros(count, np.uint64)
+        for values, salt in zip(
+            columns, salts(len(self.schema.owners) + 1, self.seed), strict=False
+        ):
+            hash_column(values, salt, keys)
+        return mix(keys)
+
+    def rows(self, typed: pl.DataFrame, places: Any) -> Rows:
+        """Of complete rows. The matrix is laid out by columns, which is how terms read it."""
+        schema, uses, extras = self.schema, self.uses, Extras.after(self.schema)
+        columns = {own.name: own for own in (schema.target, *schema.columns)} | self.labels
+        found = parallel_map(partial(self._values, typed), columns.values())
+        values, x = dict(zip(columns, found, strict=True)), np.empty((extras.unit + 1, len(typed)))
+
+        def fill(slot: int) -> None:
+            own = values[[*schema.owners, schema.target][slot].name]
+            x[slot] = schema.derived[slot](own) if slot in schema.derived else own
+
+        parallel_map(fill, range(extras.place))
+        x[extras.place] = places
+        if uses.time:
+            x[extras.unit] = as_numbers(typed[uses.time])
+        else:
+            told = x[extras.place, None] if self.by_place else x[: extras.place]
+            keys = self._keys([values[uses.group]] if uses.group else told, len(typed))
+            x[extras.unit] = keys >> np.uint64(12)  # which a float holds exactly
+        weights = np.array(typed[uses.weights].to_numpy()) if uses.weights else None
+        x[extras.weight] = 1.0 if weights is None else weights
+        clusters = self._keys([values[uses.cluster]], len(typed)) if uses.cluster else None
+        return Rows(x.T, x[extras.target, :, None], weights, clusters)
+
+    def of_piece(self, plan: Plan, starts: list[int], job: Job, number: int, cells: Cells) -> Any:
+        typed, places = self.uses.usable(Parsed(plan, number, cells).typed(plan))
+        return len(cells), job(self.rows(typed, starts[number] + places))
+
+
+@dataclass(frozen=True)
+class Table:
+    uses: Uses
+    schema: Schema
+    blocks: Parts
+    means: Floats  # of the matrix's numbers, and NaN for its codes
+    summary: dict[str, Any]  # its first entries, with `notes` and `warnings` so far
+
+
+def _held(whole: Rows, job: Job) -> list[Any]:
+    return parallel_map(job, [whole.take(span) for span in spans(len(whole), _PART_ROWS)])
+
+
+def _streamed(work: Any, pieces: list[Piece], workers: Workers, job: Job) -> Iterator[Any]:
+    results = workers.map("Fitting", partial(work, job), pieces, lambda result: result[0])
+    return (result for _, result in results)
+
+
+def _equal_by_chance(x: Floats, extras: Extras) -> bool:
+    labels, firsts = label_equal(mix(x[:, extras.unit].astype(np.uint64)))
+    return len(firsts) < len(x) and by_chance(x[firsts, : extras.place], np.bincount(labels))
+
+
+def _prepare(
+    uses: Uses, plan: Plan, remarks: Any, census: Census, source: Source, options: Options
+) -> tuple[Table, _Encoder]:
+    """A table of the sample alone."""
+    schema, labels, summary = describe(uses, plan, remarks, census, source)
+    encoder = _Encoder(uses, schema, labels, options.seed, options.folds == LEAVE_ONE_OUT)
+    sample = encoder.rows(*census.sampled())
+    if not (uses.time or uses.group) and _equal_by_chance(sample.x, Extras.after(schema)):
+        encoder = replace(encoder, by_place=True)
+        sample = encoder.rows(*census.sampled())
+    means = np.array([census.sums.get(own.name, np.nan) / census.used for own in schema.owners])
+    means[list(schema.derived)] = np.nan
+    whole = sample.take(np.argsort(sample.x[:, Extras.after(schema).place]))
+    blocks = Parts(as_dataset(sample, schema), partial(_held, whole), census.used, whole)
+    return Table(uses, schema, blocks, means, summary), encoder
+
+
+def _count(uses: Uses, plan: Plan, number: int, cells: Cells) -> Census:
+    typed = Parsed(plan, number, cells).typed(plan)
+    return Census.of(uses, typed, position_hashes(number << 40, len(typed), 0))
+
+
+@contextmanager
+def opened(
+    source: Source, formula: str, cluster: str | None, options: Options, scratch: Path | None
+) -> Iterator[Table]:
+    """In memory if the table fits there, and otherwise read again for each pass."""
+    found: list[Uses] = []
+
+    def ask(header: Any) -> Plan:
+        found.append(Uses.of(header, formula, cluster, options))
+        return Plan(header, found[-1].wanted, options.reading)
+
+    budget, spread = Budget.of(options.memory), is_dask_frame(source.data)
+    if budget.holds(source.size(), automatic=False) and not (options.scheduler or spread):
+        plan, findings, typed, _ = read_whole(source, ask)
+        uses, remarks = found[-1], conclude_reading(plan, findings)
+        census = Census.of(uses, typed, position_hashes(0, len(typed), 0))
+        table, encoder = _prepare(uses, plan, remarks, census, source, options)
+        if len(table.blocks.sample) < census.used:
+            whole = encoder.rows(*uses.usable(typed))
+            blocks = replace(table.blocks, each=partial(_held, whole), whole=whole)
+            table = replace(table, blocks=blocks)
+        del typed
+        yield table
+        return
+    with (
+        workers_at(options.scheduler, use_running_client=spread) as workers,
+        source.pieces(budget.piece, scratch) as pieces,
+    ):
+        plan = guess_plan(pieces, ask, source.name, workers)
+        plan, findings = settle_in_passes(pieces, plan, workers)
+        uses, remarks, pieces = (
+            found[-1],
+            conclude_reading(plan, findings),
+            plan.reading_text(pieces),
+        )
+        counts = workers.map("Counting", partial(_count, uses, plan), pieces, lambda own: own.read)
+        census = reduce(Census.merge, counts)
+        table, encoder = _prepare(uses, plan, remarks, census, source, options)
+        if len(table.blocks.sample) < census.used:
+            work = partial(encoder.of_piece, plan, census.starts)
+            each = partial(_streamed, work, pieces, workers)
+            table = replace(table, blocks=replace(table.blocks, each=each, whole=None))
+            table.summary["notes"].append(f"streamed: the fit is of all {census.used:,} rows")
+        yield table

@@ -1,0 +1,93 @@
+"""The report of a written formula: its table, and the plots that check its assumptions."""
+
+from statistics import NormalDist
+from typing import Any
+
+import numpy as np
+
+from foldfit.graph.fitted import Fitted
+from foldfit.report import coefficients, plots
+from foldfit.report.pages import _TEMPLATES, _curve
+from foldfit.report.plots import GREY, ORANGE, _dots, _label, _plot
+
+_LABELLED_ROWS = 3
+
+
+def _name_rows(axes: Any, x: Any, y: Any, rows: dict[str, Any], named: list[int]) -> None:
+    for at in np.flatnonzero(np.isin(rows["row"], named) & np.isfinite(x) & np.isfinite(y)):
+        axes.plot(x[at], y[at], ".", color=ORANGE, ms=7)
+        axes.annotate(
+            f"{rows['row'][at]}",
+            (x[at], y[at]),
+            (3, 3),
+            textcoords="offset points",
+            color=ORANGE,
+            size=9,
+        )
+    axes.margins(0.08)
+
+
+@_plot
+def _residuals(axes: Any, rows: dict[str, Any], named: list[int], response: str) -> None:
+    """Residuals over their errors, where those are known, since weights and counts make them differ."""
+    key = "studentized" if "studentized" in rows else "residual"
+    _dots(axes, rows["fitted"], rows[key])
+    axes.axhline(0, color=GREY, lw=1)
+    _name_rows(axes, rows["fitted"], rows[key], rows, named)
+    axes.set(
+        xlabel=f"fitted {_label(response)}",
+        ylabel="studentized residual" if "studentized" in rows else key,
+    )
+
+
+@_plot
+def _quantiles(axes: Any, rows: dict[str, Any], named: list[int]) -> None:
+    """Of the random sample alone. The line goes through the quartiles."""
+    values = rows.get("studentized", rows["residual"]).copy()
+    values[rows["sampled"] :] = np.nan
+    order, normal = np.argsort(values)[: np.count_nonzero(~np.isnan(values))], NormalDist()
+    expected = np.full(len(values), np.nan)
+    expected[order] = [normal.inv_cdf((rank + 0.5) / len(order)) for rank in range(len(order))]
+    _dots(axes, expected[order], values[order])
+    if len(finite := values[np.isfinite(values)]):
+        low, high = np.quantile(finite, [0.25, 0.75])
+        ends = expected[order[[0, -1]]]
+        axes.plot(
+            ends,
+            (low + high) / 2 + ends * (high - low) / 2 / normal.inv_cdf(0.75),
+            color=GREY,
+            lw=1,
+        )
+    _name_rows(axes, expected, values, rows, named)
+    axes.set(
+        xlabel="normal quantile",
+        ylabel="studentized residual" if "studentized" in rows else "residual",
+    )
+
+
+@_plot
+def _leverage(axes: Any, rows: dict[str, Any], named: list[int]) -> None:
+    _dots(axes, rows["leverage"], rows["studentized"])
+    axes.axhline(0, color=GREY, lw=1)
+    _name_rows(axes, rows["leverage"], rows["studentized"], rows, named)
+    axes.set(xlabel="leverage", ylabel="studentized residual")
+    axes.set_xlim(left=0)
+
+
+def formula_page(fitted: Fitted, points: Any) -> str:
+    summary, pictures = fitted.summary, fitted.pictures
+    figures, rows, target = summary["inference"], pictures["rows"], summary["target"]
+    named = [own["row"] for own in figures.get("influential", [])[:_LABELLED_ROWS]]
+    checks = {
+        "Residuals against fitted values": _residuals(rows, named, figures["response"]),
+        "Normal quantile plot": _quantiles(rows, named),
+    }
+    checks |= {"Residuals against leverage": _leverage(rows, named)} if "leverage" in rows else {}
+    curve, pairs = _curve(fitted), (pictures["actual"], pictures["predicted"])
+    return _TEMPLATES.get_template("formula.html").render(
+        summary=summary,
+        coefficients=coefficients,
+        fitted_curve=curve and plots.fitted_curve(curve, points, target, wide=True),
+        checks=checks,
+        against_actual=plots.predicted_against_actual(*pairs, target),
+    )
