@@ -6,9 +6,28 @@ import signal
 import sys
 
 
+def _defer_start(package: str) -> None:
+    """Let a package's modules be imported, and run its `__init__` only if one needs it."""
+    import importlib.util
+
+    if package in sys.modules or not (spec := importlib.util.find_spec(package)) or not spec.loader:
+        return
+    module, loader = importlib.util.module_from_spec(spec), spec.loader
+
+    def start(name: str) -> object:
+        del vars(module)["__getattr__"]
+        loader.exec_module(module)
+        return getattr(module, name)
+
+    vars(module)["__getattr__"], sys.modules[package] = start, module
+
+
 def main() -> None:
     gc.disable()  # importing makes millions of objects, none of them garbage
     from foldfit.cli.commands import app
+
+    if any(word.startswith("--formula") for word in sys.argv):
+        _defer_start("formulaic")  # which imports pandas, though its parser needs none
 
     # A polite kill then unwinds like Ctrl-C, which removes temporary files.
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(128 + signal.SIGTERM))

@@ -5,12 +5,12 @@ are those of y - D G_y on X - D G_X (Frisch, Waugh and Lovell), so D is never fo
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from foldfit.bases import Terms
+from foldfit.bases import PlainTerms, Terms
 from foldfit.blocks.doubled import Doubled
 from foldfit.blocks.rows import Floats, Indices, Rows
 from foldfit.blocks.threads import spans
@@ -19,15 +19,17 @@ from foldfit.families.effects import Effects
 from foldfit.families.steps import Curved, Step, Working
 from foldfit.graph.building import added, formula_node
 from foldfit.graph.nodes import Node
+from foldfit.linear.direct import solve
 from foldfit.linear.fit import LinearFit
 from foldfit.linear.indicators import Indicators, add_rows
-from foldfit.linear.spectrum import EPSILON
-from foldfit.linear.summary import block_rows
+from foldfit.linear.spectrum import EPSILON, Equations
+from foldfit.linear.summary import Summary, block_rows, merge_all, summarise_block
 from foldfit.losses import Loss
 
 _MOST_STEPS, _SETTLED = 200, 1e-12  # of reweighting; a change in the loss, as a share of it
 _MOST_LOG_STEPS, _NEAR, _LAST_STEP = 50, 0.3, 1e-6  # Newton's method squares a step in the log
 _ABSORBED = 2.5e-10  # of a term's spread: what its own effects leave of it is then rounding
+_LEAST_WITHIN = 0.01  # of a column's squares, for what its effects leave to follow by subtraction
 
 Coded = list[tuple[int, int]]  # each category's column of codes, and its number of levels
 
@@ -35,11 +37,11 @@ Coded = list[tuple[int, int]]  # each category's column of codes, and its number
 class _Products(NamedTuple):
     levels: Indicators
     sums: list[Floats]  # D'W [X y], about an origin
-    squares: Floats
+    summary: Summary
 
     def merge(self, other: "_Products") -> "_Products":
         sums = list(map(np.add, self.sums, other.sums))
-        return _Products(self.levels.merge(other.levels), sums, self.squares + other.squares)
+        return _Products(self.levels.merge(other.levels), sums, self.summary.merge(other.summary))
 
 
 @dataclass(frozen=True)
@@ -53,16 +55,19 @@ class _ByLevels:
         codes = np.array([rows.x[:, slot] for slot, _ in self.coded], np.intp)
         for own, count in zip(codes, counts, strict=True):
             own[own < 0] = count - 1
-        weights, squares = rows.all_weights, np.zeros(len(self.origin))
+        weights, plain, summaries = rows.all_weights, PlainTerms(self.terms.count), []
         sums = [np.zeros((count, len(self.origin))) for count in counts]
-        for span in spans(len(rows), block_rows(self.terms.count)):
-            values = np.empty((span.stop - span.start, len(self.origin)))
-            values[:, :-1], values[:, -1:] = self.terms.expand(rows.x[span]), rows.y[span]
-            values -= self.origin
+        for span in spans(len(rows), 2 * block_rows(self.terms.count)):
+            block = rows.take(span)
+            block = replace(block, x=self.terms.expand(block.x))
+            summaries.append(summarise_block(block, plain, factored=False))
+            values = np.empty((len(block), len(self.origin)))
+            np.subtract(block.x, self.origin[:-1], out=values[:, :-1])
+            np.subtract(block.y, self.origin[-1], out=values[:, -1:])
             for own, table in zip(codes, sums, strict=True):
                 add_rows(own[span], weights[span], values, table)
-            squares += weights[span] @ np.square(values, out=values)
-        return _Products(Indicators(counts, [(codes, weights)]), sums, squares)
+            summaries = [merge_all(summaries)]
+        return _Products(Indicators(counts, [(codes, weights)]), sums, *summaries)
 
 
 @dataclass(frozen=True)
@@ -113,18 +118,30 @@ class Absorbed(NamedTuple):
         return added(self.effects.node, formula_node(terms.parts, self.fit.formula))
 
 
+def _by_subtraction(whole: Summary, explained: Floats, within: Within) -> LinearFit | None:
+    """From the columns' products less those of their effects, unless that cancels digits."""
+    count = whole.terms
+    left = whole.matrix - explained[:count], whole.leftover - explained[count, count]
+    summary = replace(whole, matrix=left[0], leftover=left[1])
+    if not (summary.squares > _LEAST_WITHIN * whole.squares).all():
+        return None
+    equations = Equations(summary, within, intercept=True)
+    spectrum = equations.spectrum(np.zeros(1), limit=1 / _LEAST_WITHIN)
+    return solve(equations, spectrum, 0.0) if spectrum else None
+
+
 def absorbed_least_squares(blocks: Blocks, terms: Terms, coded: Coded) -> Absorbed:
     sample = blocks.sample.sample
     origin = np.average(np.hstack([terms.expand(sample.x), sample.y]), 0, sample.weights)
-    levels, sums, squares = blocks.reduce(_ByLevels(coded, terms, origin))
-    tables, weight = {}, levels.masses[0].sum()
-    for (slot, _), table, mass in zip(
-        coded, levels.solve(sums, squares), levels.masses, strict=True
-    ):
-        tables[slot] = (table - mass @ table / weight) * (mass > 0)[:, None]
+    levels, sums, whole = blocks.reduce(_ByLevels(coded, terms, origin))
+    squares, tables = whole.squares + whole.weight * (whole.mean - origin) ** 2, {}
+    for (slot, _), own, mass in zip(coded, levels.solve(sums, squares), levels.masses, strict=True):
+        tables[slot] = (own - mass @ own / whole.weight) * (mass > 0)[:, None]
     of_terms = {slot: table[:, :-1].copy() for slot, table in tables.items()}
+    within = Within(terms, of_terms, np.sqrt(squares[:-1] / whole.weight))
     left = blocks.less(Effects({slot: table[:, -1].copy() for slot, table in tables.items()}).node)
-    fit = left.least_squares(Within(terms, of_terms, np.sqrt(squares[:-1] / weight)), 0.0)
+    explained = np.sum([a.T @ b for a, b in zip(tables.values(), sums, strict=True)], axis=0)
+    fit = _by_subtraction(whole, explained, within) or left.least_squares(within, 0.0)
     slopes = np.append(-fit.formula.coefficients[:, 0], 1.0)
     return Absorbed(
         fit, Effects({slot: own @ slopes for slot, own in tables.items()}), left, levels

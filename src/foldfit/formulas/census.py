@@ -22,6 +22,21 @@ from foldfit.tables.table import Header
 _FEWEST_ROWS = 3
 
 
+def numbered(typed: pl.DataFrame) -> pl.DataFrame:
+    """With each column of text as a category of its own, so that its cells are hashed only once."""
+    text = [own for own in typed if own.dtype == pl.String]
+    cast = parallel_map(lambda own: own.cast(pl.Categorical(pl.Categories.random())), text)
+    return typed.with_columns(cast)
+
+
+def _is_text(cells: pl.Series) -> bool:
+    return isinstance(cells.dtype, pl.Categorical)
+
+
+def _spelled(cells: pl.Series) -> pl.Series:
+    return cells.cast(pl.String) if _is_text(cells) else cells
+
+
 def labelled_column(factor: Factor) -> str | None:
     """The column of C(column, ...)."""
     match factor.expression:
@@ -112,8 +127,8 @@ class Census:
         typed, places = uses.usable(every)
         draws = draws[places] if len(places) < len(draws) else draws
         chosen = lowest(draws, ENCODING_ROWS)
-        amounts = {own.name: as_numbers(own) for own in typed if own.dtype != pl.String}
-        labels = [own for own in typed if own.dtype == pl.String or own.name in uses.labels]
+        amounts = {own.name: as_numbers(own) for own in typed if not _is_text(own)}
+        labels = [own for own in typed if own.name not in amounts or own.name in uses.labels]
         return Census(
             [0, len(every)],
             {name: every[name].null_count() for name in uses.wanted},
@@ -121,8 +136,8 @@ class Census:
             len(typed),
             {name: float(own.sum()) for name, own in amounts.items()},
             {n: (own.min(initial=np.inf), own.max(initial=-np.inf)) for n, own in amounts.items()},
-            {own.name: own for own in parallel_map(pl.Series.unique, labels)},
-            (typed[chosen], draws[chosen], places[chosen]),
+            {own.name: _spelled(own) for own in parallel_map(pl.Series.unique, labels)},
+            (pl.DataFrame(map(_spelled, typed[chosen])), draws[chosen], places[chosen]),
         )
 
     def merge(self, later: "Census") -> "Census":
@@ -144,7 +159,7 @@ class Census:
         )
 
     def sampled(self) -> tuple[pl.DataFrame, Indices]:
-        return self.sample[0], self.sample[2]
+        return numbered(self.sample[0]), self.sample[2]
 
 
 def _declared_order(name: str, header: Header, data: Any) -> list[str]:

@@ -10,6 +10,10 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from formulaic.errors import FormulaicError
+from formulaic.parser import DefaultFormulaParser
+from formulaic.parser.algos.tokenize import tokenize
+
 from foldfit.errors import InputError
 
 _LONGEST, _LONGEST_CALL = 50_000, 2_000  # characters
@@ -229,8 +233,6 @@ class _Reader:
 
     def sides(self, text: str, available: Sequence[str]) -> list[list[tuple[Factor, ...]]]:
         """The target's terms, then those of each part. The intercept has no factors."""
-        from foldfit.formulas.formulaic import FormulaicError, Parser, tokenize
-
         try:
             words = [self.word(token) for token in tokenize(text)]
             if words.count("~") != 1 or "~" in (words[0], words[-1]):
@@ -240,7 +242,7 @@ class _Reader:
                     f"A formula has the target, one ~ and then the terms, as in 'y ~ a + b', not "
                     f"{text[:80]!r}."
                 )
-            labelled, parser = " ".join(words), Parser()
+            labelled, parser = " ".join(words), DefaultFormulaParser()
             context = {"__formulaic_variables_available__": [*map(self.column, available)]}
             _products(parser.get_ast(labelled, context=context), len(available))
             parsed = parser.get_terms(labelled, context=context)

@@ -28,7 +28,7 @@ from foldfit.encoding.roles import conclude_reading
 from foldfit.encoding.schema import Column, Schema, as_numbers
 from foldfit.families.blocks import Blocks, Reduction
 from foldfit.families.steps import Step
-from foldfit.formulas.census import Census, Uses, describe
+from foldfit.formulas.census import Census, Uses, describe, numbered
 from foldfit.graph.neighbours import Rule
 from foldfit.graph.nodes import Node
 from foldfit.linear.fit import LinearFit
@@ -141,7 +141,13 @@ class _Encoder:
 
     def _values(self, typed: pl.DataFrame, column: Column) -> Floats:
         cells = typed[column.name]
-        return column.codes(cells) if column.kind == "category" else as_numbers(cells)
+        if column.kind != "category":
+            return as_numbers(cells)
+        different = cells.unique()
+        numbers = different.to_physical().to_numpy()
+        codes = np.empty(numbers.max(initial=0) + 1)
+        codes[numbers] = column.codes(different.cast(pl.String))
+        return codes.take(cells.to_physical().to_numpy())
 
     def _keys(self, columns: Iterable[Floats], count: int) -> Any:
         keys = np.zeros(count, np.uint64)
@@ -176,7 +182,7 @@ class _Encoder:
         return Rows(x.T, x[extras.target, :, None], weights, clusters)
 
     def of_piece(self, plan: Plan, starts: list[int], job: Job, number: int, cells: Cells) -> Any:
-        typed, places = self.uses.usable(Parsed(plan, number, cells).typed(plan))
+        typed, places = self.uses.usable(numbered(Parsed(plan, number, cells).typed(plan)))
         return len(cells), job(self.rows(typed, starts[number] + places))
 
 
@@ -221,7 +227,7 @@ def _prepare(
 
 
 def _count(uses: Uses, plan: Plan, number: int, cells: Cells) -> Census:
-    typed = Parsed(plan, number, cells).typed(plan)
+    typed = numbered(Parsed(plan, number, cells).typed(plan))
     return Census.of(uses, typed, position_hashes(number << 40, len(typed), 0))
 
 
@@ -239,7 +245,7 @@ def opened(
     budget, spread = Budget.of(options.memory), is_dask_frame(source.data)
     if budget.holds(source.size(), automatic=False) and not (options.scheduler or spread):
         plan, findings, typed, _ = read_whole(source, ask)
-        uses, remarks = found[-1], conclude_reading(plan, findings)
+        uses, remarks, typed = found[-1], conclude_reading(plan, findings), numbered(typed)
         census = Census.of(uses, typed, position_hashes(0, len(typed), 0))
         table, encoder = _prepare(uses, plan, remarks, census, source, options)
         if len(table.blocks.sample) < census.used:

@@ -30,7 +30,7 @@ from foldfit.linear.direct import solve
 from foldfit.linear.objective import NoOptimum
 from foldfit.linear.spectrum import Equations
 from foldfit.linear.summary import Summary, all_but_each, merge_all, summarise
-from foldfit.selection.splits import FOLD_SHUFFLE
+from foldfit.selection.splits import TEST_SHUFFLE
 
 _ENOUGH_ROWS, _ENOUGH_GROUPS = 10_000, 100  # tested, beyond which a further fold tells little
 _MOST_ROWS = 100_000  # that are brought back to be scored, unless they are in memory and asked for
@@ -56,7 +56,7 @@ class Folding:
                 f"There are only {layout.units} {layout.unit}, which are too few to test the "
                 "formula on some that it has not seen."
             )
-        cuts = layout.cuts(layout.fold_shares(count), FOLD_SHUFFLE)
+        cuts = layout.cuts(layout.fold_shares(count), TEST_SHUFFLE)
         wanted = max(
             _ENOUGH_ROWS / blocks.count, _ENOUGH_GROUPS / layout.units * bool(schema.group)
         )
@@ -68,7 +68,7 @@ class Folding:
         return range(self.first, len(self.cuts) + 1)
 
     def labels(self, rows: Rows) -> Indices:
-        return layout_of(rows.x, self.schema).labels(self.cuts, FOLD_SHUFFLE)
+        return layout_of(rows.x, self.schema).labels(self.cuts, TEST_SHUFFLE)
 
     def training(self, fold: int, rows: Rows) -> Rows:
         labels = self.labels(rows)
@@ -82,8 +82,14 @@ class Folding:
 def _taken(rows: Rows, kept: Any) -> Rows:
     """Still laid out by columns."""
     index = np.flatnonzero(kept)
-    others = replace(rows, x=rows.y).take(index)
-    return replace(others, x=np.array([column.take(index) for column in rows.x.T]).T)
+    return replace(replace(rows, x=rows.y).take(index), x=_columns_at(rows.x, index))
+
+
+def _columns_at(x: Floats, index: Indices) -> Floats:
+    taken = np.empty((x.shape[1], len(index)))
+    for column, own in zip(x.T, taken, strict=True):
+        column.take(index, out=own, mode="clip")  # the one mode that needs no buffer
+    return taken.T
 
 
 class FoldSums(NamedTuple):

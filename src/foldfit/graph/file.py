@@ -81,6 +81,11 @@ KINDS: dict[str, type] = {
 _KIND_OF = {cls: kind for kind, cls in KINDS.items()}
 
 
+def _are_names(value: Any) -> bool:
+    """A category may have a million, which need no look at each."""
+    return isinstance(value, list) and set(map(type, value)) == {str}
+
+
 def pack(fitted: Fitted) -> tuple[list[Any], dict[str, Any]]:
     """The objects, of which the model is the last, and the arrays that they name."""
     objects: list[Any] = []
@@ -100,6 +105,8 @@ def pack(fitted: Fitted) -> tuple[list[Any], dict[str, Any]]:
             return known.setdefault(id(value), {"object": len(objects) - 1})
         if isinstance(value, dict):
             return {"entries": {key: describe(item) for key, item in value.items()}}
+        if _are_names(value):
+            return list(value)
         if isinstance(value, list):
             return [describe(item) for item in value]
         return value.item() if isinstance(value, np.generic) else value
@@ -114,6 +121,8 @@ def unpack(
     objects: list[Any] = []
 
     def make(value: Any) -> Any:
+        if _are_names(value):
+            return value
         if not isinstance(value, dict):
             return list(map(make, value)) if isinstance(value, list) else value
         if "kind" in value:

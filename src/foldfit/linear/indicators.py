@@ -16,6 +16,7 @@ import numpy as np
 from foldfit.blocks.kernels import frozen, helper, kernel
 from foldfit.blocks.rows import Floats, Indices, totals
 from foldfit.blocks.threads import parallel_map, thread_count
+from foldfit.blocks.vectors import load, store
 from foldfit.linear.conjugate import conjugate_steps
 
 _MOST_ITERATIONS, _SOLVED = 100_000, 1e-14  # of conjugate gradients; of a column's own size
@@ -25,10 +26,14 @@ _MOST_DENSE_LEVELS, _MOST_DENSE_CELLS = 1000, 2**20  # of the others; and times 
 
 @kernel
 def _add_rows(to: Indices, taken: Indices, weights: Floats, values: Floats, sums: Floats) -> None:
+    width = values.shape[1]
     for at in range(len(to)):
-        target, source, weight = np.uint64(to[at]), np.uint64(taken[at]), weights[at]
-        for column in range(values.shape[1]):
-            sums[target, column] += weight * values[source, column]
+        target, source, weight = to[at] * width, taken[at] * width, weights[at]
+        for column in range(0, width - 1, 2):
+            more = load(values, source + column, 2) * weight
+            store(sums, target + column, load(sums, target + column, 2) + more)
+        if width % 2:
+            sums[to[at], width - 1] += weight * values[taken[at], width - 1]
 
 
 def add_rows(
