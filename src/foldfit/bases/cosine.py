@@ -8,18 +8,28 @@ from functools import cached_property
 import numpy as np
 
 from foldfit.bases.basis import Terms
-from foldfit.bases.piecewise import interpolate, padded_knots
+from foldfit.bases.piecewise import as_ramps, interpolate
 from foldfit.blocks.kernels import kernel
 from foldfit.blocks.rows import Floats, Indices, Matrix
 
+# Of sin(a) / a in a^2, highest first: exact to rounding up to pi / 2, and it runs in vectors.
+_SINE = tuple((-1) ** power / math.factorial(2 * power + 1) for power in range(10, -1, -1))
+
 
 @kernel
-def _cosines(x: Floats, knots: Floats, angles: Floats, places: Indices, out: Floats) -> None:
+def _cosines(x: Floats, ramps: Floats, places: Indices, out: Floats) -> None:
     """`x` and `out` are transposed. A column's `places` among the terms end with -1."""
     for column in range(len(x)):
         first = places[column, 0]
-        for row in range(x.shape[1] if first >= 0 else 0):
-            out[first, row] = math.cos(interpolate(x[column, row], knots, angles, column))
+        if first < 0:
+            continue
+        interpolate(x, ramps, column, out, first)
+        wave = out[first]
+        for row in range(len(wave)):
+            angle, series = math.pi / 2 - wave[row], 0.0
+            for coefficient in _SINE:
+                series = series * (angle * angle) + coefficient
+            wave[row] = series * angle
         for frequency in range(1, places.shape[1]):
             term, last = places[column, frequency], places[column, frequency - 1]
             if term < 0:
@@ -76,11 +86,11 @@ class CosineTerms(Terms):
         return len(self.owners)
 
     @cached_property
-    def _packed(self) -> tuple[Floats, Floats, Indices]:
+    def _packed(self) -> tuple[Floats, Indices]:
         columns = len(self.origins)
         places = np.full((columns, self.cosines.max(initial=1)), -1, np.intp)
         places[self.waves[::-1]] = np.arange(2 * columns, self.count)
-        return *padded_knots(self.knots, self.angles), places
+        return as_ramps(self.knots, self.angles), places
 
     def warped(self, x: Floats) -> Floats:
         warped = (np.arcsinh((x - self.origins) / self.units) - self.centres) / self.spreads

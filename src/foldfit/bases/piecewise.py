@@ -11,32 +11,33 @@ from foldfit.blocks.kernels import helper, kernel
 from foldfit.blocks.rows import Floats, Matrix
 
 
-def padded_knots(knots: list[Floats], values: list[Floats]) -> tuple[Floats, Floats]:
-    """A row for each column, as `interpolate` takes them."""
-    width = 1 << max(map(len, knots), default=1).bit_length()
-    places, heights = np.full((len(knots), width), np.inf), np.zeros((len(knots), width))
+def as_ramps(knots: list[Floats], values: list[Floats]) -> Floats:
+    """Columns x pieces x (start, end, slope, first value). A piece of no length ends a column."""
+    ramps = np.zeros((len(knots), max(map(len, knots), default=1), 4))
     for column, (own, at) in enumerate(zip(knots, values, strict=True)):
-        places[column, : len(own)], heights[column, : len(own)] = own, at
-    return places, heights
+        slopes = np.diff(at) / np.diff(own)
+        ramps[column, : len(slopes), :3] = np.transpose([own[:-1], own[1:], slopes])
+        ramps[column, 0, 3] = at[0]
+    return ramps
 
 
 @helper
-def interpolate(value: float, knots: Floats, heights: Floats, column: int) -> float:
-    """Level beyond the knots, which are padded with infinity to a power of two."""
-    own, at, step = np.uint64(column), np.uint64(0), np.uint64(knots.shape[1] // 2)
-    while step:
-        at += step * np.uint64(knots[own, at + step] <= value)
-        step >>= np.uint64(1)
-    after = at + np.uint64(1)
-    share = max(value - knots[own, at], 0.0) / (knots[own, after] - knots[own, at])
-    return float(heights[own, at] + share * (heights[own, after] - heights[own, at]))
+def interpolate(x: Floats, ramps: Floats, column: int, out: Floats, term: int) -> None:
+    """From a row of x to one of `out`, level beyond the knots. In vectors, adding up a ramp for
+    each piece is quicker than searching for one."""
+    source, target, own = x[column], out[term], ramps[column]
+    for row in range(len(source)):
+        target[row] = own[0, 3]
+    for piece in range(len(own)):
+        start, end, slope = own[piece, 0], own[piece, 1], own[piece, 2]
+        for row in range(len(source) * (end > start)):
+            target[row] += slope * (min(max(source[row], start), end) - start)
 
 
 @kernel
-def _interpolate_each(x: Floats, knots: Floats, heights: Floats, out: Floats) -> None:
-    for row in range(len(x)):
-        for column in range(x.shape[1]):
-            out[row, column] = interpolate(x[row, column], knots, heights, column)
+def _interpolate_each(x: Floats, ramps: Floats, out: Floats) -> None:
+    for column in range(len(x)):
+        interpolate(x, ramps, column, out, column)
 
 
 @dataclass(frozen=True)
@@ -49,13 +50,13 @@ class PiecewiseTerms(Terms):
         return len(self.knots)
 
     @cached_property
-    def _packed(self) -> tuple[Floats, Floats]:
-        return padded_knots(self.knots, self.values)
+    def _ramps(self) -> Floats:
+        return as_ramps(self.knots, self.values)
 
     def expand(self, x: Matrix) -> Floats:
-        out = np.empty(x.shape)
-        _interpolate_each(np.ascontiguousarray(x, np.float64), *self._packed, out)
-        return out
+        out = np.empty(x.shape[::-1])
+        _interpolate_each(np.ascontiguousarray(x.T, np.float64), self._ramps, out)
+        return out.T
 
     def names(self, columns: Sequence[str]) -> list[str]:
         return list(columns)

@@ -7,7 +7,7 @@ import numpy as np
 from foldfit.blocks.copies import hash_rows
 from foldfit.blocks.paths import Path
 from foldfit.blocks.rows import Floats, Rows, totals
-from foldfit.blocks.threads import one_blas_thread, parallel_map, spans
+from foldfit.blocks.threads import one_blas_thread, parallel_map
 from foldfit.errors import InputError, check_amount, check_count
 from foldfit.estimators.base import Offer, Regressor, owned, weighted
 from foldfit.process.embedding import Effort, Embedding, learn_embedding
@@ -15,7 +15,6 @@ from foldfit.process.patches import Patches, fit_patches
 
 _MOST_COLUMNS = 1000
 _FEW_ROWS = 1000
-_BATCH = 4096
 
 
 def _distinct(rows: Rows) -> Rows:
@@ -75,11 +74,8 @@ class GaussianProcessRegressor(Regressor):
 
     def predict(self, X: Any) -> Floats:
         x = self._queries(X)
-
-        def predict(span: slice) -> Floats:
-            return np.transpose([own.predict(found.place(x[span])) for found, own in self._fitted])
-
-        return self._shaped(np.vstack(parallel_map(predict, spans(len(x), _BATCH))))
+        found = [patches.predict(embedding.place(x)) for embedding, patches in self._fitted]
+        return self._shaped(np.transpose(found))
 
     def embed(self, X: Any) -> Floats:
         """Each row's place, for the first target. Rows 1 apart have a correlation of 1 / e."""

@@ -233,7 +233,7 @@ class PatchSum(Node):
     """The same over the patch of points that a query's cell has."""
 
     patches: Patches
-    holds_rows = True
+    holds_rows = searches = True
     width = 1
 
     def apply(self, x: Floats) -> Floats:

@@ -10,6 +10,7 @@ from foldfit.blocks.kernels import helper, kernel
 from foldfit.blocks.rows import Floats, Indices
 from foldfit.blocks.vectors import (
     DOUBLES,
+    aligned,
     first_lanes,
     load,
     log_two,
@@ -28,16 +29,18 @@ _NEAREST, _FURTHEST = 1e-30, 1e30  # squared distances, beyond which the kernel 
 _LEAST_SLOPED = 1e-8  # a squared distance: the kernel has a cusp at 0
 
 
-def in_vectors(points: Floats) -> Floats:
+def _in_vectors(points: Floats) -> Floats:
     """Vectors x columns x lanes, padded with zeros."""
-    padded = np.zeros((-(-len(points) // LANES) * LANES, points.shape[1]))
+    vectors, columns = -(-len(points) // LANES), points.shape[1]
+    padded, out = np.zeros((vectors * LANES, columns)), aligned((vectors, columns, LANES))
     padded[: len(points)] = points
-    return np.ascontiguousarray(padded.reshape(-1, LANES, points.shape[1]).transpose(0, 2, 1))
+    out[:] = padded.reshape(vectors, LANES, columns).transpose(0, 2, 1)
+    return out
 
 
 @helper
 def _squared_distances(x: Floats, row: int, points: Floats, vector: int) -> Any:
-    squared, start = zeros(points, LANES), vector * x.shape[1] * LANES
+    squared, start = zeros(points, LANES), vector * points.shape[1] * LANES
     for column in range(x.shape[1]):
         gap = load(points, start + column * LANES, LANES) - x[np.uint64(row), column]
         squared = multiply_add(gap, gap, squared)
@@ -54,7 +57,7 @@ def _upper(x: Floats, points: Floats, exponent: float, out: Floats) -> None:
 
 def upper_covariance(x: Floats, exponent: float) -> Floats:
     """Only the upper triangle is filled in, which is all that a Cholesky factor reads."""
-    points = in_vectors(x)
+    points = _in_vectors(x)
     out = np.empty((len(x), len(points) * LANES))
     _upper(np.ascontiguousarray(x), points, exponent, out)
     return out[:, : len(x)]
@@ -94,7 +97,7 @@ def likelihood(x: Floats, y: Floats, noises: Floats, exponent: float) -> Likelih
     """
     if (found := upper_inverse(upper_covariance(x, exponent), noises)) is None:
         return None
-    (inverse, determinant), count, points = found, len(y), in_vectors(x)
+    (inverse, determinant), count, points = found, len(y), _in_vectors(x)
     both, diagonal = np.column_stack([y, np.ones(count)]), inverse.diagonal()
     solved = inverse @ both + inverse.T @ both - diagonal[:, None] * both
     along = solved[:, 0] - solved[:, 1] * (solved[:, 0].sum() / solved[:, 1].sum())
@@ -114,13 +117,32 @@ def likelihood(x: Floats, y: Floats, noises: Floats, exponent: float) -> Likelih
 
 @kernel
 def add_sums(
-    x: Floats, rows: Indices, points: Floats, weights: Floats, exponent: float, out: Floats
+    x: Floats,
+    rows: Indices,
+    cells: Indices,
+    patches: tuple[Floats, Any, Floats],
+    exponent: float,
+    packed: Floats,
+    out: Floats,
 ) -> None:
-    """For some `rows` of x, the kernel at `points` (in vectors) times their weights, added up."""
+    """For some `rows` of x, the weighted sum of the kernel over their cells' points.
+
+    `patches` holds the points, and by cell their members and weights. Each run of one cell's rows
+    shares its `packed` copy: vectors x (columns, then weights) x lanes, which starts as zeros.
+    """
+    points, members, weights = patches
+    cell, columns = -1, x.shape[1]
     for row in rows:
+        if cells[row] != cell:
+            cell = cells[row]
+            for member in range(members.shape[1]):
+                lanes, point = packed[member // LANES, :, member % LANES], members[cell, member]
+                for column in range(columns):
+                    lanes[column] = points[point, column]
+                lanes[columns] = weights[cell, member]
         sums = zeros(x, LANES)
-        for vector in range(len(points)):
-            logarithm = log_two(_squared_distances(x, row, points, vector))
-            own = load(weights, vector * LANES, LANES)
+        for vector in range(len(packed)):
+            logarithm = log_two(_squared_distances(x, row, packed, vector))
+            own = load(packed, (vector * (columns + 1) + columns) * LANES, LANES)
             sums = multiply_add(decay(logarithm, exponent)[1], own, sums)
         out[row] += total(sums)

@@ -17,7 +17,7 @@ from foldfit.blocks.rows import Floats, Indices, Rows
 from foldfit.process.covariance import likelihood
 
 _PIECES, _TAIL, _ROWS_FOR_TAILS = 12, 0.01, 300  # with enough rows, each tail is a piece too
-_CODE_WIDTH, _MIXED, _MOST_COORDINATES = 8, 4, 32
+_CODE_WIDTH, _MIXED, _MOST_COORDINATES = 8, 4, 16
 _FIRST_DISTANCE, _FIRST_NOISE, _FIRST_EXPONENT = (
     0.6,
     0.05,

@@ -6,35 +6,38 @@ coefficients are stored, and a prediction is one kernel sum over its cell's patc
 """
 
 from dataclasses import dataclass
-from functools import cached_property
+from typing import Any
 
 import numpy as np
 
 from foldfit.blocks.kernels import kernel
 from foldfit.blocks.rows import Floats, Indices, Rows
-from foldfit.blocks.threads import parallel_map
+from foldfit.blocks.threads import parallel_map, spans
+from foldfit.blocks.vectors import aligned
 from foldfit.linear.cholesky import solve_positive
 from foldfit.local.points import Points
-from foldfit.process.covariance import LANES, add_sums, in_vectors, upper_covariance
+from foldfit.process.covariance import LANES, add_sums, upper_covariance
 
-_MOST_EXACT = 1280  # points, which then make one patch
-# Up to so many points, a patch has so many. The denser they are, the less the far ones add.
-_PATCH_SIZES = {30_000: 768, 200_000: 384, np.inf: 192}
-_LEAST_OVERLAP = 1.6  # a patch's points over its cell's
+_FAINT_NOISE = 1e-3  # of the signal's variance. Below it, far points still add precision.
+_MANY_POINTS = 50_000
+_BATCH, _DESCENDING = 4096, 64
 _LANDMARKS = 32  # of a cell, by which other points' nearness to it is judged
 _CANDIDATES = 32  # the nearest cells, whose points may join a patch
 
 
 @kernel
 def _descend(x: Floats, directions: Floats, cuts: Floats, cells: Indices) -> None:
+    """`cells` start as zeros. A few rows go down level by level, so that their sums overlap."""
+    for first in range(0, len(x), _DESCENDING):
+        while cells[first] < len(cuts):
+            for row in range(first, min(first + _DESCENDING, len(x))):
+                node, height = cells[row], 0.0
+                point, direction = x[row], directions[node]
+                for column in range(len(point)):
+                    height += point[column] * direction[column]
+                cells[row] = 2 * node + 1 + (height > cuts[node])
     for row in range(len(x)):
-        node = 0
-        while node < len(cuts):
-            height = 0.0
-            for column in range(x.shape[1]):
-                height += x[row, column] * directions[node, column]
-            node = 2 * node + 1 + (height > cuts[node])
-        cells[row] = node - len(cuts)
+        cells[row] -= len(cuts)
 
 
 @dataclass(frozen=True)
@@ -43,27 +46,22 @@ class Patches:
     exponent: float
     directions: Floats  # of a complete binary tree, whose node n leads to 2n + 1 and 2n + 2
     cuts: Floats
-    members: Indices  # cells x the points of their patches
+    members: Any  # cells x the points of their patches
     weights: Floats  # the same shape
     levels: Floats  # by cell
-
-    @cached_property
-    def _packed(self) -> dict[int, tuple[Floats, Floats]]:
-        return {}
-
-    def _patch(self, cell: int) -> tuple[Floats, Floats]:
-        if cell not in self._packed:
-            weights = np.pad(self.weights[cell], (0, -self.weights.shape[1] % LANES))
-            self._packed[cell] = in_vectors(self.points[self.members[cell]]), weights
-        return self._packed[cell]
 
     def predict(self, x: Floats) -> Floats:
         x, cells = np.ascontiguousarray(x), np.zeros(len(x), np.intp)
         _descend(x, self.directions, self.cuts, cells)
-        out, order = self.levels[cells], np.argsort(cells, kind="stable")
-        runs = np.split(order, np.flatnonzero(np.diff(cells[order])) + 1)
-        for rows in runs if len(x) else []:
-            add_sums(x, rows, *self._patch(cells[rows[0]]), self.exponent, out)
+        short = cells.astype(np.min_scalar_type(len(self.cuts)))  # which sort far faster
+        out, order = self.levels[cells], np.argsort(short, kind="stable")
+        patches = self.points, self.members, self.weights
+
+        def add(span: slice) -> None:
+            packed = aligned((-(-self.members.shape[1] // LANES), x.shape[1] + 1, LANES))
+            add_sums(x, order[span], cells, patches, self.exponent, packed, out)
+
+        parallel_map(add, spans(len(x), _BATCH))
         return out
 
 
@@ -95,13 +93,20 @@ def _patch_of(x: Floats, cells: list[Indices], middles: Floats, cell: int, size:
     return np.concatenate([own, others[np.argpartition(gaps, size - len(own))[: size - len(own)]]])
 
 
+def _sizes(points: int, noise: float) -> tuple[int, float]:
+    """A patch's points, and the least multiple of its cell's that they are."""
+    if points > _MANY_POINTS:
+        return 256, 1.6
+    size, overlap = (768, 1.6) if noise < _FAINT_NOISE else (256, 3.0)
+    return (points if points < 1.5 * size else size), overlap
+
+
 def fit_patches(rows: Rows, exponent: float, noises: list[float]) -> list[Patches]:
     """For each variance of a row of weight 1, over that of the signal."""
     points = Points.of(rows, always_merge=True)
     x, y, masses = points.x, points.means[:, 0], points.all_masses
-    size = next(size for most, size in _PATCH_SIZES.items() if len(x) <= most)
-    size = len(x) if len(x) <= _MOST_EXACT else size
-    depth = int(np.ceil(np.log2(len(x) * _LEAST_OVERLAP / size))) if size < len(x) else 0
+    size, overlap = _sizes(len(x), float(np.median(noises) / rows.all_weights.mean()))
+    depth = int(np.ceil(np.log2(len(x) * overlap / size))) if size < len(x) else 0
     directions, cuts, cells = _halve(x, depth)
     middles, mean = np.array([x[own].mean(axis=0) for own in cells]), masses @ y / masses.sum()
 
@@ -113,10 +118,12 @@ def fit_patches(rows: Rows, exponent: float, noises: list[float]) -> list[Patche
             of_y, of_one = solve_positive(covariance, noise / masses[members], both).T
             level = of_y.sum() / (of_one.sum() + 1)  # whose prior is as wide as the signal
             found.append(np.append(of_y - level * of_one, mean + level))
-        return members, np.array(found)
+        return members.astype(np.int32), np.array(found)
 
     members, solved = map(np.array, zip(*parallel_map(fit, range(len(cells))), strict=True))
     return [
-        Patches(x, exponent, directions, cuts, members, own[:, :-1].copy(), own[:, -1].copy())
+        Patches(
+            x.copy(), exponent, directions, cuts, members, own[:, :-1].copy(), own[:, -1].copy()
+        )
         for own in solved.transpose(1, 0, 2)
     ]
