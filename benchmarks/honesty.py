@@ -5,6 +5,7 @@ import multiprocessing
 import os
 import warnings
 from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 
 import numpy as np
 import polars as pl
@@ -22,7 +23,8 @@ NOISES = {
     "uneven": lambda random, x: random.normal(size=len(x)) * (1.3 + 0.5 * x[:, 0]),
     "heavy-tailed": lambda random, x: random.standard_t(3, len(x)),
 }
-ROUNDS = {50: 150, 500: 60, 5000: 30}
+ROUNDS = {50: 45, 500: 24, 5000: 18}
+HARD_ROUNDS = {400: 16, 4000: 8}
 
 
 def trial(rows, truth, noise, r_squared, seed):
@@ -65,10 +67,58 @@ def simulation():
     print()
 
 
+def hard_table(kind, rows, random):
+    """With the options that it calls for. New rows come after the first `rows`."""
+    count = rows + (rows // 10 if kind == "growing" else 10_000)
+    a, b, noise, chance = *random.uniform(-2, 2, (2, count)), *random.normal(size=(2, count))
+    signal, places = np.sin(a) + b / 2, np.arange(count)
+    data = pl.DataFrame({"a": a, "b": b})
+    if kind == "log-normal":
+        return data.with_columns(y=np.exp(signal + 0.7 * noise)), {}
+    if kind == "zero-heavy":
+        return data.with_columns(y=(signal + chance > 1) * np.exp(b / 2 + 0.7 * noise)), {}
+    if kind == "weighted":
+        weights = np.exp(1.2 * chance)
+        return data.with_columns(w=weights, y=signal + noise / weights**0.5), {"weights": "w"}
+    if kind == "grouped":  # 40 groups in training, and new ones after
+        groups = np.where(places < rows, places % 40, 40 + places % 500)
+        y = signal + random.normal(size=540)[groups] + noise / 2
+        return data.with_columns(g=groups, y=y), {"group": "g"}
+    y = np.exp(2 * places / rows + signal / 4 + noise / 5)
+    return data.with_columns(t=places, y=y), {"time": "t"}
+
+
+def hard_trial(rows, kind, seed):
+    """As `trial`, and the share of new rows, as they are weighed, in their 90% intervals."""
+    warnings.simplefilter("ignore")
+    data, options = hard_table(kind, rows, np.random.default_rng([seed, rows, *kind.encode()]))
+    model, new = foldfit.fit(data[:rows], "y", threads=1, **options), data[rows:]
+    test, true = model.summary["test"], model.score(new)["rmse"]
+    (lower, upper), y = model.predict_interval(new), new["y"].to_numpy()
+    inside = (lower <= y) & (y <= upper)
+    covered = min(inside.mean(), np.average(inside, weights=new.get_column("w", default=None)))
+    return (
+        test["rmse"] / true,
+        test["rmse_interval"][0] <= true <= test["rmse_interval"][1],
+        covered,
+    )
+
+
+def hard_targets():
+    header("rows", "target", "reported / true RMSE", "covered", "90% interval covers")
+    kinds = ("log-normal", "zero-heavy", "weighted", "grouped", "growing")
+    with ProcessPoolExecutor(os.cpu_count(), multiprocessing.get_context("spawn")) as pool:
+        for (rows, rounds), kind in itertools.product(HARD_ROUNDS.items(), kinds):
+            results = list(pool.map(partial(hard_trial, rows, kind), range(rounds)))
+            ratio, held, covered = np.mean(results, axis=0)
+            row(f"{rows:,}", kind, f"{ratio:.3f}", f"{held:.0%}", f"{covered:.1%}")
+    print()
+
+
 def coverage():
     header("table", "splits", "90% interval covers", "in each fifth of the predictions")
     for table in DEVELOPMENT:
-        if rounds := {"concrete": 20, "california_housing": 3, "diamonds": 3}.get(table.name):
+        if rounds := {"concrete": 10, "california_housing": 3, "diamonds": 3}.get(table.name):
             frame, fifths = table.load(), []
             for seed in range(rounds):
                 test = frame.sample(frac=0.2, random_state=seed)
@@ -88,6 +138,6 @@ def coverage():
 
 
 def main():
-    for part in (simulation, coverage):
+    for part in (simulation, hard_targets, coverage):
         if wanted(part.__name__):
             part()

@@ -3,7 +3,7 @@
 import time
 
 import numpy as np
-from real_tables import DEVELOPMENT, SET_ASIDE, splits
+from real_tables import DEVELOPMENT, splits
 from timing import best_time, header, row, seconds, wanted
 
 import foldfit
@@ -47,7 +47,7 @@ def measure(table):
 
 def main():
     header("table", "model", "100,000 rows (/ CatBoost's)", "one row", "one dict")
-    tables = [t for t in DEVELOPMENT + SET_ASIDE if t.name in NAMES.split() and wanted(t.name)]
+    tables = [t for t in DEVELOPMENT if t.name in NAMES.split() and wanted(t.name)]
     if ratios := [measure(table) for table in tables]:
         means = np.exp(np.log(ratios).mean(axis=0))
         row("**geometric mean**", "", *(f"**{mean:.2f}**" for mean in means))

@@ -15,10 +15,12 @@ import timing
 
 SECTIONS = [
     "least_squares",
+    "linear_losses",
     "local_methods",
     "shapes",
     "processes",
     "accuracy",
+    "hard_targets",
     "listings",
     "ratings",
     "prediction",

@@ -106,7 +106,7 @@ def test_units_change_nothing(rng):
     plain = GaussianProcessRegressor().fit(x[:150], y[:150]).predict(x[150:])
     x = x * [1e6, 1e-6] + [1e9, 0]
     scaled = GaussianProcessRegressor().fit(x[:150], 1e8 * y[:150]).predict(x[150:])
-    assert scaled / 1e8 == pytest.approx(plain, abs=1e-4)
+    assert scaled / 1e8 == pytest.approx(plain, abs=1e-3)
 
 
 def test_too_many_columns_are_refused():

@@ -9,7 +9,7 @@ import numpy as np
 
 from foldfit.auto import policy
 from foldfit.auto.assembling import assemble
-from foldfit.auto.judging import has_heavy_tail, judge_for
+from foldfit.auto.judging import has_heavy_tail, judge_for, with_threshold
 from foldfit.auto.options import BLEND, Options
 from foldfit.auto.tuning import Entry, EveryRow, Ties, folds_of, tune
 from foldfit.blocks.rows import Floats, Splits
@@ -19,7 +19,6 @@ from foldfit.encoding.schema import Schema, as_dates
 from foldfit.families import FAMILIES, Family, Member
 from foldfit.families.blocks import Blocks
 from foldfit.families.bounds import Bounds, learn_bounds
-from foldfit.families.effects import scaled_to_a_line
 from foldfit.families.family import Search
 from foldfit.families.filling import Filling
 from foldfit.families.formula import Formula
@@ -146,7 +145,7 @@ def _calendar_numbers(data: Dataset) -> list[int]:
 
 def search_on(data: Dataset, splits: Splits, options: Options, *, textbook: bool) -> Search:
     """`data` holds rates, if it has an exposure."""
-    loss = scaled_to_a_line(options.loss, data)
+    loss = with_threshold(options.loss, data, curved=not textbook and policy.bears_curves(data))
     validation = CrossValidation(data.rows, splits, loss, data.exposures)
     judge, bounds = validation, Bounds()
     if not textbook:

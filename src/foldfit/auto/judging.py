@@ -7,12 +7,17 @@ import numpy as np
 from foldfit.auto import policy
 from foldfit.blocks.rows import Floats, Indices
 from foldfit.encoding.dataset import Dataset
+from foldfit.families.effects import pilot_predictor
 from foldfit.families.filling import Filling, FormulaTerms
-from foldfit.families.groundwork import MEAN_POWER
-from foldfit.losses import Deviance
+from foldfit.families.groundwork import MEAN_POWER, Base
+from foldfit.families.smooth import AdditiveTerms
+from foldfit.families.steps import smooth_stand_in
+from foldfit.graph.building import added
+from foldfit.losses import Deviance, Huber, Loss
 from foldfit.selection.validation import CrossValidation
 
 _MOST_SLIPS, _MOST_ROWS, _MOST_TERMS = 3, 2000, 60
+_THRESHOLD_ROWS = 20_000
 _SLIP_SHARE, _SLIP_CHANCE = 2 / 3, 1e-4  # of the squared error; of so far a row among all
 
 
@@ -71,6 +76,19 @@ def slips(data: Dataset) -> Indices:
         count = len(removed) if gain > _SLIP_SHARE * total and chance < _SLIP_CHANCE else count
         left = np.delete(left, gains.argmax())
     return np.array(removed[:count], np.intp)
+
+
+def with_threshold(loss: Loss, data: Dataset, *, curved: bool) -> Loss:
+    """Huber's, from the residuals of a robust line or additive fit: the same for every candidate."""
+    if not isinstance(loss, Huber):
+        return loss
+    sample = data.take(slice(_THRESHOLD_ROWS))
+    if curved:
+        base = Base.fit(sample, AdditiveTerms.learn(sample), None, smooth_stand_in(loss))
+        pilot = added(base.effects.node, base.node)
+    else:
+        pilot = pilot_predictor(sample, loss)
+    return loss.scaled_to(sample.y - pilot.predict(sample.rows.x), sample.rows.all_weights)
 
 
 def judge_for(data: Dataset, validation: CrossValidation) -> CrossValidation:

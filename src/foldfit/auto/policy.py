@@ -79,12 +79,12 @@ def _has_many_columns(data: Dataset) -> bool:
     return len(data.slots.numbers) >= max(FEWEST_LASSO_COLUMNS, len(data) / ROWS_FOR_A_COLUMN)
 
 
-def _bears_curves(data: Dataset) -> bool:
+def bears_curves(data: Dataset) -> bool:
     return not _is_wide(data) and len(data) >= FEWEST_FLEXIBLE_ROWS and data.y.var() > 0
 
 
 def _has_distance(data: Dataset) -> bool:
-    return _bears_curves(data) and bool(data.slots.numbers or data.slots.coded("dense"))
+    return bears_curves(data) and bool(data.slots.numbers or data.slots.coded("dense"))
 
 
 def _bears_polynomials(data: Dataset) -> bool:
@@ -101,7 +101,7 @@ def _is_short_forecast(data: Dataset) -> bool:
 def shows_tastes(blocks: Blocks, loss: Loss) -> bool:
     """A short trial of factors costs a small part of their cross-validation."""
     data = blocks.sample
-    if len(data) < FEWEST_RATINGS or len(categories(data)) < 2 or not _bears_curves(data):
+    if len(data) < FEWEST_RATINGS or len(categories(data)) < 2 or not bears_curves(data):
         return False
     return max(Pairing.of(blocks, loss).worths(), default=0) > LEAST_TASTES
 
@@ -111,7 +111,7 @@ _SUITS: dict[str, Callable[[Dataset], bool]] = {
     "polynomial": _bears_polynomials,
     "lasso": _has_many_columns,
     "knn": _is_wide,
-    "additive": _bears_curves,
+    "additive": bears_curves,
     "gaussian-process": _has_distance,
     "kriging": _has_distance,
     "learned-kernel": _is_short_forecast,

@@ -15,7 +15,7 @@ import numpy as np
 from foldfit.blocks.paths import SplitPath
 from foldfit.blocks.rows import Floats, Indices, Rows, Splits, totals
 from foldfit.blocks.threads import parallel_map
-from foldfit.encoding.dataset import ENCODING_ROWS, Dataset
+from foldfit.encoding.dataset import Dataset
 from foldfit.families.blocks import Blocks
 from foldfit.families.family import Search
 from foldfit.families.filling import Filling, FormulaTerms
@@ -25,7 +25,7 @@ from foldfit.graph.building import added, formula_node, level_sum
 from foldfit.graph.nodes import Node, WordSum
 from foldfit.linear.direct import decompose, solve
 from foldfit.linear.formula import Formula
-from foldfit.losses import Huber, Loss
+from foldfit.losses import Loss
 
 Result = TypeVar("Result")
 _ROUNDS = 40
@@ -205,15 +205,6 @@ def pilot_predictor(data: Dataset, loss: Loss) -> Node:
     """A rough linear predictor."""
     effects, line = _beside_a_line(data, loss)[1]
     return added(effects.node, line)
-
-
-def scaled_to_a_line(loss: Loss, data: Dataset) -> Loss:
-    """With any threshold set by a robust line's residuals, the same for every candidate."""
-    if not isinstance(loss, Huber):
-        return loss
-    sample = data.take(slice(ENCODING_ROWS))
-    residuals = sample.y - pilot_predictor(sample, loss).predict(sample.rows.x)
-    return loss.scaled_to(residuals, sample.rows.all_weights)
 
 
 def level_effects(blocks: Blocks, loss: Loss) -> Effects:

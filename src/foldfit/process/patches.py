@@ -72,7 +72,8 @@ def _halve(x: Floats, depth: int) -> tuple[Floats, Floats, list[Indices]]:
         rows = parts[node]
         some = x[rows[:: 1 + len(rows) // 500]]
         some = some - some.mean(axis=0)
-        directions[node] = np.linalg.eigh(some.T @ some)[1][:, -1]
+        direction = np.linalg.eigh(some.T @ some)[1][:, -1]
+        directions[node] = direction * np.copysign(1, np.sum((some @ direction) ** 3))  # one sign
         heights, half = x[rows] @ directions[node], len(rows) // 2
         order = np.argpartition(heights, [half - 1, half])
         cuts[node] = heights[order[half - 1 : half + 1]].mean()
