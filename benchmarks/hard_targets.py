@@ -47,14 +47,15 @@ def lightgbm(x, y, weights, power):
     """The best of six shapes of tree, with its rounds, by three folds."""
     import lightgbm
 
-    loss = {"objective": "tweedie", "tweedie_variance_power": power, "learning_rate": 0.03}
+    name = "poisson" if power == 1 else "tweedie"
+    loss = {"objective": name, "tweedie_variance_power": power, "learning_rate": 0.03}
     trials = []
     for leaves, least in itertools.product((4, 8, 31), (20, 200)):
         settings = loss | {"num_leaves": leaves, "min_data_in_leaf": least, "verbose": -1}
         stop = [lightgbm.early_stopping(30, verbose=False)]
         rows = lightgbm.Dataset(x, y, weight=weights)
         scores = lightgbm.cv(settings, rows, 1000, nfold=3, stratified=False, callbacks=stop)
-        trials.append((scores["valid tweedie-mean"], settings))
+        trials.append((scores[f"valid {name}-mean"], settings))
     scores, settings = min(trials, key=lambda trial: trial[0][-1])
     return lightgbm.train(settings, lightgbm.Dataset(x, y, weight=weights), len(scores)).predict
 

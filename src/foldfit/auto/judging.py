@@ -79,7 +79,7 @@ def slips(data: Dataset) -> Indices:
 
 
 def with_threshold(loss: Loss, data: Dataset, *, curved: bool) -> Loss:
-    """Huber's, from the residuals of a robust line or additive fit: the same for every candidate."""
+    """Huber's, from a robust line's or additive fit's residuals: the same for every candidate."""
     if not isinstance(loss, Huber):
         return loss
     sample = data.take(slice(_THRESHOLD_ROWS))

@@ -16,6 +16,7 @@ from foldfit.selection.validation import CrossValidation
 LOG_LINK = "log-link"
 TRANSFORMS = {"none": 1.0, "sqrt": 0.5, "log": 0.0, LOG_LINK: 1.0}
 _STRAY_GAP = 100  # a target this many times below all the ordinary ones is a stray
+_WILD_SHARE = 0.001
 _MOST_STRAYS = 0.005  # as a share of the rows: any more are part of the pattern
 
 
@@ -54,7 +55,9 @@ class Transform:
         return self.undoing(INPUT).evaluate(values.reshape(-1, 1)).reshape(values.shape)
 
     def covering(self, y: Floats) -> "Transform":
-        return replace(self, ceiling=float(self.forward(2 * y.max(keepdims=True))[0]))
+        """Up to twice the largest target, not counting a few that may be wild."""
+        top = np.quantile(y[y > 0] if y.max() > 0 else y, [1 - _WILD_SHARE], method="higher")
+        return replace(self, ceiling=float(self.forward(2 * top)[0]))
 
     def aimed(self, undone: Floats, validation: CrossValidation) -> "Aim":
         """By the factor or the shift that suits the loss, given unseen rows' predictions."""
