@@ -281,3 +281,13 @@ def test_an_unseen_grade_lies_between_its_neighbours(rng, kind, options):
     model = foldfit.fit(data, "y", **options)
     assert model.predict({"grade": grades}) == pytest.approx([0, 10, 20, 30, 40], abs=1.5)
     assert "grade=fine" not in model.summary.get("coefficients", {})
+
+
+def test_many_categories_get_effects_rather_than_thousands_of_terms(rng):
+    codes, effects = rng.integers(0, 50, (3000, 60)), rng.normal(size=50)
+    data = {f"c{n}": np.char.add("level", own.astype(str)) for n, own in enumerate(codes.T)}
+    y = effects[codes[:, 0]] + effects[codes[:, 7]] + rng.normal(size=3000)
+    summary = foldfit.fit(data | {"y": y}, "y").summary
+    assert len(summary.get("coefficients", [])) < 10
+    assert summary["test"]["rmse"] < 1.1
+    assert set(list(summary["importance"])[:2]) == {"c0", "c7"}

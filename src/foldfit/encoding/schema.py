@@ -283,7 +283,9 @@ class Schema:
     def slots(self) -> Slots:
         numbers, codes = list(self._number_slots()), list(self._code_slots())
         sizes = np.sort([count for column, count in codes if column.kind != "number"] or [0])
-        most = min(_MOST_DENSE_LEVELS, sizes[sizes.cumsum() <= _MOST_DENSE_TERMS].max(initial=7))
+        # Categories of one size are treated alike, so that their order decides nothing.
+        crowding = sizes[sizes.cumsum() > _MOST_DENSE_TERMS].min(initial=_MOST_DENSE_LEVELS + 1)
+        most = max(crowding - 1, 7)
         uses = [
             "recurring" if column.kind == "number" else "dense" if count <= most else "identifier"
             for column, count in codes
