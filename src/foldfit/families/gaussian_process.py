@@ -47,6 +47,7 @@ class GaussianProcess(Close):
         return found + base.node.predict(x) if self.of_residuals else found
 
     def finish(self, work: Groundwork, base: Base, settings: Settings, left: Blocks) -> Node:
+        """To the sample, whose patches fit in memory."""
         (patches,) = self._fit(base, distance := self.distance(work), [settings])
         bumps = PatchSum([distance.place(base)], patches)
         return added(base.node, bumps) if self.of_residuals else bumps

@@ -20,6 +20,7 @@ from foldfit.blocks.workers import Budget, Workers
 from foldfit.encoding.dataset import Tested
 from foldfit.families.blocks import Blocks, InMemory
 from foldfit.families.factors import Factors
+from foldfit.families.gaussian_process import GaussianProcess
 from foldfit.graph.fitted import Fitted
 from foldfit.graph.neighbours import stores_of
 from foldfit.selection.splits import FOLD_SHUFFLE
@@ -69,6 +70,8 @@ def train_streamed(
         f"streamed: the model is fitted on all {rows:,} rows; a sample of {len(data):,} gave "
         f"{steps}, the warnings and the test rows"
     )
+    if GaussianProcess.name in contest.shares:
+        sampled.summary["notes"].append(f"{GaussianProcess.name} is fitted to that sample alone")
     outcomes = (training.Outcome(contest, built[number]) for number in (-1, 0))
     kept = training.checked_refit(sampled, training.Trial(tested, *outcomes))
     return conclude(sampled, tested, *kept, quick)
