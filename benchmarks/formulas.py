@@ -41,7 +41,11 @@ def agree(first, second):
 def mixed(rows, numbers, levels):
     random = np.random.default_rng(0)
     x, level = random.normal(size=(rows, numbers)), random.integers(0, levels, rows)
-    y = x @ random.normal(size=numbers) + np.sin(level) + random.normal(size=rows) * (1 + x[:, 0] ** 2)
+    y = (
+        x @ random.normal(size=numbers)
+        + np.sin(level)
+        + random.normal(size=rows) * (1 + x[:, 0] ** 2)
+    )
     table = pd.DataFrame(x).add_prefix("x")
     return table.assign(g=np.array([f"g{n:02}" for n in range(levels)])[level], y=y)
 

@@ -16,10 +16,12 @@ import timing
 SECTIONS = [
     "least_squares",
     "formulas",
+    "linear_losses",
     "local_methods",
     "shapes",
     "processes",
     "accuracy",
+    "hard_targets",
     "listings",
     "ratings",
     "prediction",

@@ -33,7 +33,9 @@ def covariance(se, table=TABLE):
 @pytest.mark.parametrize("formula", ["np.log(y) ~ a*g + np.sqrt(b) + C(year)", "y ~ 0 + a + a:b"])
 def test_least_squares(formula, se, weights):
     model = foldfit.fit(TABLE, formula=formula, se=se, weights=weights, folds=2)
-    theirs = smf.wls(formula, TABLE, weights=TABLE.get(weights, 1.0)).fit(use_t=True, **covariance(se))
+    theirs = smf.wls(formula, TABLE, weights=TABLE.get(weights, 1.0)).fit(
+        use_t=True, **covariance(se)
+    )
     assert_like(model, theirs)
     table, figures = model.coefficients(0.9), model.summary["inference"]
     assert table["lower"].to_numpy() == pytest.approx(theirs.conf_int(0.1)[0][table["term"]].values)
@@ -134,7 +136,9 @@ def test_a_stream_gives_the_same(options, tmp_path):
     for key in ("rows_used", "rows_incomplete", "missing_cells"):
         assert streamed.summary[key] == whole.summary[key]
     assert streamed.summary["test"]["rmse"] == pytest.approx(whole.summary["test"]["rmse"])
-    rows = ([own["row"] for own in m.summary["inference"]["influential"]] for m in (whole, streamed))
+    rows = (
+        [own["row"] for own in m.summary["inference"]["influential"]] for m in (whole, streamed)
+    )
     assert next(rows) == next(rows)
 
 
@@ -154,7 +158,9 @@ def test_nist(data, name):
     target, x, *_ = pd.read_csv(path).columns
     powers = " + ".join(f"I({x}^{n + 1})" for n in range(degree or 0))
     for terms in [powers, f"poly({x}, {degree}, raw=TRUE)"] if degree else ["."]:
-        model = foldfit.fit(path, formula=f"{target} ~ {terms}" + " - 1" * (not certified["intercept"]))
+        model = foldfit.fit(
+            path, formula=f"{target} ~ {terms}" + " - 1" * (not certified["intercept"])
+        )
         table = model.coefficients()
         assert digits(table["estimate"].to_numpy(), certified["coef"]) >= 13
         assert digits(table["std_error"].to_numpy(), certified["stderr"]) >= 10
@@ -170,12 +176,16 @@ def rounded(model, term, column, places):
 
 def test_statistical_learning_on_boston():
     boston = real("MASS", "Boston")
-    line, curve = (foldfit.fit(boston, formula=f"medv ~ lstat{own}") for own in ("", " + I(lstat^2)"))
+    line, curve = (
+        foldfit.fit(boston, formula=f"medv ~ lstat{own}") for own in ("", " + I(lstat^2)")
+    )
     assert [rounded(line, "lstat", own, 4) for own in ("estimate", "std_error")] == [-0.95, 0.0387]
     assert np.ravel(line.predict_interval({"lstat": 5}, 0.95)).round(2).tolist() == [17.57, 42.04]
     assert line.diagnostics(boston)["leverage"].arg_max() + 1 == 375
     assert round(foldfit.anova(line, curve)["f"], 1) == 135.2
-    assert rounded(foldfit.fit(boston, formula="medv ~ lstat*age"), "lstat:age", "p_value", 3) == 0.025
+    assert (
+        rounded(foldfit.fit(boston, formula="medv ~ lstat*age"), "lstat:age", "p_value", 3) == 0.025
+    )
     fifth = foldfit.fit(boston, formula="medv ~ poly(lstat, 5)").coefficients()["estimate"]
     assert fifth.round(1).to_list() == [22.5, -152.5, 64.2, -27.1, 25.5, -19.3]
 

@@ -83,7 +83,9 @@ def test_a_redundant_term_is_left_out_as_in_r():
     with pytest.warns(FoldfitWarning, match=r"'I\(a \+ 2\*b\)' are redundant"):
         table = fit("y ~ a + b + I(a + 2*b) + w").coefficients()
     assert table["estimate"].is_null().to_list() == [False, False, False, True, False]
-    np.testing.assert_allclose(table.drop_nulls()[:, 1:], fit("y ~ a + b + w").coefficients()[:, 1:])
+    np.testing.assert_allclose(
+        table.drop_nulls()[:, 1:], fit("y ~ a + b + w").coefficients()[:, 1:]
+    )
 
 
 @pytest.mark.parametrize(
@@ -129,7 +131,12 @@ def test_refusals(formula, options, message):
 
 @pytest.mark.parametrize(
     "call",
-    ["open('ran', 'w')", "{__import__('os').mkdir('ran')}", "I(a.__class__())", "I([a for a in b])"],
+    [
+        "open('ran', 'w')",
+        "{__import__('os').mkdir('ran')}",
+        "I(a.__class__())",
+        "I([a for a in b])",
+    ],
 )
 def test_nothing_is_run(call, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)

@@ -64,6 +64,8 @@ with tempfile.TemporaryDirectory() as scratch:
         "quantile": (small, "y", usual | {"models": ["additive"], "loss": "quantile:0.8"}),
         "words": (small.with_columns(kind=WORDY), "y", usual | {"alpha": 1, "text": "kind"}),
         "factors": (tastes(), "y", {"models": ["factors"], "use": ["kind", "shop_id"]}),
+        "formula": (small, None, {"formula": "log(y) ~ poly(a, 2)*kind + ns(b, 3) + I(a > 0)"}),
+        "panel": (table(700), None, {"formula": "z ~ a | shop_id + kind"}),
         "stored": (large, "y", {"k": 4, "memory": "1MB"}),
     }
     table(12).write_csv(new := folder / "new.csv")

@@ -46,7 +46,7 @@ def each_batch(
             for part in parts:
                 typed = fitted.schema.with_labels(part.typed(plan))
                 cells = [own.alias(name) for name, own in part.data.columns(kept).items()]
-                for span in spans(len(typed), budget.piece // (8 * (typed.width + words))):
+                for span in spans(len(typed), budget.piece // (8 * (typed.width + words or 1))):
                     yield from results
                     results = [work(typed[span], [column[span] for column in cells], surprises)]
                     advance(span.stop - span.start, span.stop - span.start)

@@ -105,7 +105,8 @@ class Parsed:
             if len(parts) > 1:
                 typed.update(zip(spellings[name].names(name), parts, strict=True))
         return pl.DataFrame(
-            [own if own.name == name else own.alias(name) for name, own in typed.items()]
+            [own if own.name == name else own.alias(name) for name, own in typed.items()],
+            height=len(self.data),  # even of no columns
         )
 
 

@@ -12,10 +12,14 @@ from foldfit.losses import Huber
 Section = tuple[str, list[list[str]], list[str]]  # a heading, a table with its header, notes
 
 
-_SEARCHED = "A search chose this model on the same rows, so its tests would mislead, and are left out."
+_SEARCHED = (
+    "A search chose this model on the same rows, so its tests would mislead, and are left out."
+)
 
 
-def _section(fit: LinearFit, names: list[str], level: float, target: int, *, searched: bool) -> Section:
+def _section(
+    fit: LinearFit, names: list[str], level: float, target: int, *, searched: bool
+) -> Section:
     estimates, errors = fit.estimates[:, target], fit.standard_errors[:, target]
     columns = {"estimate": (estimates, ".6g")}
     known = not np.isnan(errors).all()

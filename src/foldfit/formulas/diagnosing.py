@@ -28,8 +28,8 @@ def classical(fitted: Fitted, purpose: str) -> tuple[Equation, Uncertainty]:
         )
     if not fitted.equation.uncertainty:
         raise InputError(
-            f"{purpose} needs least squares, or the poisson, gamma or tweedie loss, with no penalty "
-            "and a fit that converged."
+            f"{purpose} needs least squares, or the poisson, gamma or tweedie loss, with no "
+            "penalty and a fit that converged."
         )
     return fitted.equation, fitted.equation.uncertainty
 

@@ -37,6 +37,7 @@ from foldfit.tables.sources import Source
 _SHOWN_ROWS, _NAMED_ROWS, _WEIGHT_POINTS = 2000, 5, 50
 _INFLUENTIAL, _OUTLYING = 0.5, 0.01  # Cook's distance; the chance of so far a row among all
 _FEW_CLUSTERS, _OVERDISPERSED = 30, 1.5
+_POSITIVE = Bounds(usual=(0.0, np.inf))
 
 
 @dataclass(frozen=True)
@@ -55,6 +56,11 @@ class _Scales:
         if uses.exposure:
             offsets.append(Operation([column_at(builder.schema.slot_of[uses.exposure])], "log"))
         target = builder.number(uses.formula.target.expression, uses.formula.target.text)
+        builder.inverse(uses.formula.target, target)  # which refuses a target that has none
+        builder.check_defined()
+        if not loss.is_quadratic:
+            name = uses.formula.target.text
+            list(builder.table.blocks.map(partial(_check_target, target, loss, name)))
         return _Scales(builder, loss, target, added(*offsets) if offsets else None)
 
     def applied(self, blocks: Parts) -> Parts:
@@ -80,12 +86,13 @@ def _with_target(target: Node, rows: Rows) -> Rows:
     return replace(rows, y=target.transform(rows.x))
 
 
-def _checksums(
-    target: Node, loss: Loss, name: str, extras: Extras, rows: Rows
-) -> tuple[int, Floats]:
-    """The same in any order of the rows. It also refuses a target that does not suit the loss."""
+def _check_target(target: Node, loss: Loss, name: str, rows: Rows) -> None:
+    loss.check(target.predict(rows.x), name)
+
+
+def _checksums(target: Node, extras: Extras, rows: Rows) -> tuple[int, Floats]:
+    """The same in any order of the rows."""
     y = target.predict(rows.x)
-    loss.check(y, name)
     # Rounded, since log(y) may differ in its last bit between machines.
     hashes = hash_rows(np.column_stack([y, rows.all_weights]).astype(np.float32))
     return int(hashes.sum()), (hashes / 2.0**64 - 0.5) @ rows.x[:, : extras.target]
@@ -133,12 +140,13 @@ def _picture(
 
 
 def _influential(
-    picture: dict[str, Any], rows: int, freedom: int, loss: Loss
+    picture: dict[str, Any], figures: dict[str, Any], loss: Loss
 ) -> list[dict[str, Any]]:
-    """The rows of greatest Cook's distance. One is `notable` if that is large, or if it lies further
-    off than any of so many rows should."""
+    """The rows of greatest Cook's distance. One is `notable` if that is large, or if it lies
+    further off than any of so many rows should."""
     from scipy.special import stdtr
 
+    rows, freedom = figures["rows"], figures["residual_df"]
     distances, found = np.nan_to_num(picture["cooks_distance"]), []
     for at in np.argsort(-distances, kind="stable")[:_NAMED_ROWS]:
         own = {
@@ -157,13 +165,13 @@ def _influential(
 def _coefficients(whole: Design, found: Estimate, inference: Inference | None) -> dict[str, Any]:
     """By term. One that was left out has NaN."""
     problem = found.problem
-    constant = ["Intercept"] * (problem.intercept and not problem.absorbed)
-    labels = {name: name + " (column)" * (name in constant) for name in whole.names()}
+    first = ["Intercept"] * (problem.intercept and not problem.absorbed)
+    labels = {name: name + " (column)" * (name in first) for name in whole.names()}
     places = {name: place for place, name in enumerate(problem.design.names(), 1)}
     values = {"coefficients": found.fit.estimates[:, 0]}
     values |= {"standard_errors": inference.errors} if inference else {}
     return {
-        key: dict.fromkeys(constant, own[0])
+        key: dict.fromkeys(first, own[0])
         | {label: own[places[name]] if name in places else np.nan for name, label in labels.items()}
         for key, own in values.items()
     }
@@ -175,28 +183,26 @@ def _remark(
     notes, warnings, figures = summary["notes"], summary["warnings"], summary["inference"]
     if lost := sorted({*whole.names()} - {*found.problem.design.names()}, key=whole.names().index):
         warnings.append(
-            f"The terms {listing(lost)} are redundant: each is constant, or a combination of earlier "
-            "terms"
+            f"The terms {listing(lost)} are redundant: each is constant, or a combination of "
+            "earlier terms"
             + " and the fixed effects" * bool(found.absorbed)
             + ". As in R, they are left out."
         )
     if not found.converged:
         warnings.append(
-            "The fit did not converge, so it has no standard errors or p-values. Some terms may set "
-            "apart rows whose targets are all 0."
+            "The fit did not converge, so it has no standard errors or p-values. Some terms may "
+            "set apart rows whose targets are all 0."
         )
     if not inference:
         return
     if idle := summary["rows_used"] - figures["rows"]:
         notes.append(f"rows of a level whose targets are all 0, left out: {idle:,}")
     if not figures["residual_df"]:
-        warnings.append(
-            "There are as many coefficients as rows, so nothing is left to show an error."
-        )
+        warnings.append("With as many coefficients as rows, nothing is left to show an error.")
     elif inference.alone and figures["se"] == "robust" and not found.absorbed:
         warnings.append(
-            f"{inference.alone:,} rows each fix a coefficient alone, as the only row of a level does. "
-            "Their noise cannot be seen, so that coefficient's robust error is too small."
+            f"{inference.alone:,} rows each fix a coefficient alone, as the only row of a level "
+            "does. Their noise cannot be seen, so that coefficient's robust error is too small."
         )
     if figures.get("clusters", _FEW_CLUSTERS) < _FEW_CLUSTERS:
         notes.append(f"with only {figures['clusters']} clusters, the errors tend to be too small")
@@ -209,70 +215,46 @@ def _remark(
         notes.append(f"the counts vary {ratio:.3g} times as much as Poisson's: give --se robust")
 
 
-def _fit(table: Table, request: Request) -> Fitted:
-    options, formula, schema, loss = (
-        request.options,
-        table.uses.formula,
-        table.schema,
-        request.options.loss,
+def _equation(
+    table: Table, scales: _Scales, whole: Design, found: Estimate, inference: Inference | None
+) -> Equation:
+    schema, formula, known = table.schema, table.uses.formula, inference and inference.uncertainty
+    extras, filled = Extras.after(schema), _filling(table.means)
+    checksums = table.blocks.map(partial(_checksums, scales.target, extras))
+    hashes, sums = map(sum, zip(*checksums, strict=True))
+    return Equation(
+        scales.target,
+        scales.linear(found.node).reading(filled),
+        scales.inverse(column_at(extras.target)).reading(_filling(np.append(table.means, np.nan))),
+        replace(known, variance=known.variance.reading(filled)) if known else None,
+        joined(*[constant(1.0)] * formula.intercept, *whole.parts),
+        scales.offset or constant(0.0),
+        f"{hashes % 2**64:016x}",
+        {own.name: float(np.asarray(sums)[schema.slot_of[own.name]]) for own in schema.columns},
+        _weights_along(table),
     )
-    builder, extras = Builder(table), Extras.after(schema)
+
+
+def _filling(means: Floats) -> Node:
+    """A new row may have a blank, for which the mean stands in."""
+    return picked(range(len(means)), means.tolist())
+
+
+def _on_test_file(table: Table, sample: Dataset, prediction: Node, request: Request) -> Tested:
+    test = read_test_file(Prepared(table.schema, sample, table.summary), request.options)
+    if count := np.isnan(predictions := prediction.predict(test.rows.x)).sum():
+        raise InputError(f"The formula is undefined in {count:,} rows of the --test table.")
+    return Tested(test, predictions, "file")
+
+
+def _posed(table: Table, request: Request) -> tuple[Problem, _Scales, dict[str, Any]]:
+    """Then what the summary says of the formula itself."""
+    builder, formula, loss = Builder(table), table.uses.formula, request.options.loss
     design, references = build_design(formula, builder)
     if not (design.count or formula.intercept):
         raise InputError("The formula has no term and no intercept, so there is nothing to fit.")
-    scales = _Scales.of(builder, loss)
-    inverse = scales.inverse(column_at(extras.target))
-    builder.check_defined()
-    checking = partial(_checksums, scales.target, loss, formula.target.text, extras)
-    hashes, sums = zip(*table.blocks.map(checking), strict=True)
-
-    blocks, coded = scales.applied(table.blocks), list(map(builder.code_slot, formula.absorbed))
-    problem = Problem(design, formula.intercept, coded, loss, request.alpha, request.l1_ratio)
-    folding = by_fold = None
-    if options.test is None and not validating.leaves_out_exactly(problem, schema, options.folds):
-        folding = validating.Folding.of(blocks, schema, options.folds)
-        by_fold = validating.fold_sums(problem, blocks, folding)
-    found = identified(problem, blocks, by_fold.total if by_fold else None, formula.absorbed)
-    inference = infer(found, request.errors) if problem.has_errors and found.converged else None
-
-    # A new row may have a blank, for which the mean stands in.
-    filled, wider = (
-        picked(range(len(own)), own.tolist())
-        for own in (table.means, np.append(table.means, np.nan))
-    )
-    known = inference and inference.uncertainty
-    equation = Equation(
-        scales.target,
-        scales.linear(found.node).reading(filled),
-        inverse.reading(wider),
-        known and replace(known, variance=known.variance.reading(filled)),
-        joined(*[constant(1.0)] * formula.intercept, *design.parts),
-        scales.offset or constant(0.0),
-        f"{sum(hashes) % 2**64:016x}",
-        {own.name: float(np.sum(sums, axis=0)[schema.slot_of[own.name]]) for own in schema.columns},
-        _weights_along(table),
-    )
-    prediction = scales.predicting(found.node).reading(filled)
-    sample, summary = _narrowed(table.blocks.sample.rows.x, schema), table.summary
-    if folding:
-        same = by_fold if found.problem.design is design else None
-        every = bool(options.folds)
-        tested = _tested(
-            *validating.cross_validated(
-                found.problem, blocks, folding, same, scales.predicting, every_row=every
-            ),
-            schema,
-        )
-    elif options.test is None:
-        tested = _tested(*validating.left_out(equation, blocks, schema), schema)
-    else:
-        test = read_test_file(Prepared(schema, sample, summary), options)
-        if count := np.isnan(predictions := prediction.predict(test.rows.x)).sum():
-            raise InputError(f"The formula is undefined in {count:,} rows of the --test table.")
-        tested = Tested(test, predictions, "file")
-
-    picture = _picture(table, equation, loss, inference)
-    figures: dict[str, Any] = {
+    scales, coded = _Scales.of(builder, loss), list(map(builder.code_slot, formula.absorbed))
+    figures = {
         "response": formula.target.text,
         "transformed": not isinstance(scales.target, Columns),
         "intercept": formula.intercept,
@@ -280,30 +262,61 @@ def _fit(table: Table, request: Request) -> Fitted:
         "absorbed": {name: count for name, (_, count) in zip(formula.absorbed, coded, strict=True)},
         "alpha": request.alpha,
         "l1_ratio": request.l1_ratio,
-        "converged": found.converged,
     }
+    problem = Problem(design, formula.intercept, coded, loss, request.alpha, request.l1_ratio)
+    return problem, scales, figures
+
+
+def _fit(table: Table, request: Request) -> Fitted:
+    options, schema, summary = request.options, table.schema, table.summary
+    problem, scales, figures = _posed(table, request)
+    blocks, loss, folding, by_fold = scales.applied(table.blocks), options.loss, None, None
+    if options.test is None and not validating.leaves_out_exactly(problem, schema, options.folds):
+        folding = validating.Folding.of(blocks, schema, options.folds)
+        by_fold = validating.fold_sums(problem, blocks, folding)
+    whole = by_fold.total if by_fold else None
+    found = identified(problem, blocks, whole, table.uses.formula.absorbed)
+    inference = infer(found, request.errors) if problem.has_errors and found.converged else None
+    equation = _equation(table, scales, problem.design, found, inference)
+    prediction = scales.predicting(found.node).reading(_filling(table.means))
+
+    sample = _narrowed(table.blocks.sample.rows.x, schema)
+    if folding:
+        sums = by_fold if found.problem is problem else None
+        unseen = validating.cross_validated(
+            found.problem, blocks, folding, sums, scales.predicting, every_row=bool(options.folds)
+        )
+        tested = _tested(*unseen, schema)
+    elif options.test is None:
+        tested = _tested(*validating.left_out(equation, blocks, schema), schema)
+    else:
+        tested = _on_test_file(table, sample, prediction, request)
+
+    picture, figures["converged"] = _picture(table, equation, loss, inference), found.converged
     if inference:
         figures |= {"se": request.errors, "cluster": table.uses.cluster} | inference.figures
-        figures["influential"] = _influential(
-            picture, figures["rows"], figures["residual_df"], loss
-        )
+        figures["influential"] = _influential(picture, figures, loss)
     summary |= {"formula": request.formula, "inference": figures}
-    summary |= _coefficients(design, found, inference) | _standing(
-        request, prediction, schema, sample, tested
+    summary |= _coefficients(problem.design, found, inference)
+    summary |= _standing(request, prediction, schema, sample, tested)
+    _remark(summary, problem.design, found, inference)
+    intervals = (
+        ClassicalIntervals(equation, -0.5 * bool(schema.weights))
+        if inference and loss.is_quadratic
+        else calibrate(
+            tested, schema, summary["importance"], _POSITIVE if loss.log_link else Bounds()
+        )
     )
-    _remark(summary, design, found, inference)
-    if inference and loss.is_quadratic:
-        intervals: Any = ClassicalIntervals(equation, -0.5 * bool(schema.weights))
-    else:
-        bounds = Bounds(usual=(0.0 if loss.log_link else -np.inf, np.inf))
-        intervals = calibrate(tested, schema, summary["importance"], bounds)
     shown = np.argsort(tested.data.draws, kind="stable")[:_SHOWN_ROWS]
-    pictures = {
-        "actual": tested.data.y[shown],
-        "predicted": tested.predictions[shown],
-        "rows": picture,
-    }
-    return Fitted(schema, prediction, intervals, plain_json(summary), pictures, equation)
+    pictures = {"actual": tested.data.y[shown], "predicted": tested.predictions[shown]}
+    return Fitted(
+        schema,
+        prediction,
+        intervals,
+        plain_json(summary),
+        pictures | {"rows": picture},
+        equation=equation,
+    )
 
 
 def _standing(

@@ -117,7 +117,7 @@ def _linearised(found: Estimate, step: type[Working]) -> _Linear:
 
 def _whitening(linear: _Linear) -> Whitening:
     """Where the terms are nearly redundant, as high powers are, the root has lost digits. The
-    coordinates that it gives in double-double are nearly white, and whitening them again is safe."""
+    coordinates that it gives in double-double are nearly white, and can be whitened again."""
     fit, blocks, absorbed = linear
     whitening, terms = Whitening.of(fit), fit.formula.terms
     assert fit.spectrum

@@ -146,7 +146,10 @@ class _Encoder:
         different = cells.unique()
         numbers = different.to_physical().to_numpy()
         codes = np.empty(numbers.max(initial=0) + 1)
-        codes[numbers] = column.codes(different.cast(pl.String))
+        places = different.cast(pl.String).cast(pl.Enum(column.levels), strict=False).to_physical()
+        codes[numbers] = places.to_numpy()
+        if places.has_nulls():  # another spelling of a level
+            codes[numbers] = column.codes(different.cast(pl.String))
         return codes.take(cells.to_physical().to_numpy())
 
     def _keys(self, columns: Iterable[Floats], count: int) -> Any:

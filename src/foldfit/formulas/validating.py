@@ -40,8 +40,8 @@ _FAINT = 1e-9  # a penalty for each row, which keeps a level with no counts fini
 
 @dataclass(frozen=True)
 class Folding:
-    """Parts of the rows. Those from `first` on are tested, each against the rest or, in time, against
-    those before it."""
+    """Parts of the rows. Those from `first` on are tested, each against the rest or, in time,
+    against those before it."""
 
     schema: Schema
     cuts: Any

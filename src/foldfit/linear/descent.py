@@ -147,7 +147,9 @@ class _Passes:
         terms, bowl = self.bowl.equations.terms, self.bowl
         order = self.settings.random.permutation(len(self.rows))
         mean, moved = self.mean[: terms.count], np.array(start.T, order="C")
-        of_terms = np.pad([mean, bowl.inverse_scale, bowl.ridge], ((0, 0), (0, int(bowl.learns_level))))
+        of_terms = np.pad(
+            [mean, bowl.inverse_scale, bowl.ridge], ((0, 0), (0, int(bowl.learns_level)))
+        )
         in_place = isinstance(terms, PlainTerms) and isinstance(self.rows.x, np.ndarray)
         size = (
             len(order) if in_place else self.batch * max(block_rows(terms.count) // self.batch, 1)
@@ -256,7 +258,9 @@ def fit_descent(
     return replace(
         exact,
         formula=formula,
-        squared_residuals=np.maximum(bowl.least + excess - bowl.weight * (bowl.ridge @ slopes**2), 0),
+        squared_residuals=np.maximum(
+            bowl.least + excess - bowl.weight * (bowl.ridge @ slopes**2), 0
+        ),
         low_parts=None,
         loss_history=history,
         steps=max(len(history), 1),

@@ -195,7 +195,7 @@ class Indicators:
         )
 
     def _joined_rank(self, first: int, second: int) -> int:
-        """Of two categories: their levels, less one for each set that shares no row with the rest."""
+        """Of two categories: their levels, less one for each set that is joined by rows."""
         shift = self.counts[first]
         parents = np.arange(shift + self.counts[second])
         pairs = (

@@ -6,7 +6,7 @@ residual, and its leverage is w |u|^2. The covariance of the coefficients of u i
 products of the rows' scores, or of the clusters' totals of them.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -76,7 +76,7 @@ class Residuals(NamedTuple):
     coordinates: Floats
 
 
-def residuals_of(rows: Rows, formula: Formula, whitening: Whitening) -> Any:
+def residuals_of(rows: Rows, formula: Formula, whitening: Whitening) -> Iterator[Residuals]:
     for span in spans(len(rows), block_rows(formula.terms.count) // 2):
         terms = formula.terms.expand(rows.x[span])
         values = (rows.y[span] - formula.from_terms(terms))[:, 0]

@@ -34,7 +34,7 @@ def coefficients(summary: dict[str, Any], level: float = 0.95) -> pl.DataFrame:
     level = check_level(level)
     if "coefficients" not in summary:
         raise InputError(
-            f"This model, {summary['chosen']}, has no table of coefficients. Fit one with --formula."
+            f"The {summary['chosen']} model has no table of coefficients. Fit one with --formula."
         )
     terms, figures = list(summary["coefficients"]), summary.get("inference", {})
     estimates, errors = (
@@ -155,23 +155,23 @@ def _fit(figures: dict[str, Any]) -> Iterator[str]:
             if figures.get(key) is not None
         )
         about = "" if figures["intercept"] else " (about zero)"
-        yield f"Residual SD {figure(figures.get('residual_sd'))} {freedom}. {', '.join(shares)}{about}."
+        spread = figure(figures.get("residual_sd"))
+        yield f"Residual SD {spread} {freedom}. {', '.join(shares)}{about}."
     if test := figures.get("f_test"):
         (count, rest), chance = test["df"], _chance(test["p_value"])
-        if rest is None:
-            yield f"Wald χ² {figure(test['f'] * count)} on {count:,} degrees of freedom, p {chance}."
-        else:
-            yield f"F {figure(test['f'])} on {count:,} and {rest:,} degrees of freedom, p {chance}."
+        words = f"F {figure(test['f'])} on {count:,} and {rest or 0:,}"
+        words = f"Wald χ² {figure(test['f'] * count)} on {count:,}" if rest is None else words
+        yield f"{words} degrees of freedom, p {chance}."
 
 
 def table_notes(summary: dict[str, Any]) -> Iterator[str]:
     """What a reader of the table needs."""
     figures = summary["inference"]
     yield _errors(summary)
-    if references := figures["references"]:
-        yield f"Reference levels: {some([f'{name} = {level}' for name, level in references.items()])}."
-    if absorbed := figures["absorbed"]:
-        yield f"Fixed effects: {', '.join(f'{name} ({count:,} levels)' for name, count in absorbed.items())}."
+    if references := [f"{name} = {level}" for name, level in figures["references"].items()]:
+        yield f"Reference levels: {some(references)}."
+    if absorbed := [f"{name} ({count:,} levels)" for name, count in figures["absorbed"].items()]:
+        yield f"Fixed effects: {some(absorbed)}."
     if "se" in figures:
         yield from _fit(figures)
 

@@ -29,7 +29,7 @@ def _name_rows(axes: Any, x: Any, y: Any, rows: dict[str, Any], named: list[int]
 
 @_plot
 def _residuals(axes: Any, rows: dict[str, Any], named: list[int], response: str) -> None:
-    """Residuals over their errors, where those are known, since weights and counts make them differ."""
+    """Over their standard errors, if those are known: weights and counts make them differ."""
     key = "studentized" if "studentized" in rows else "residual"
     _dots(axes, rows["fitted"], rows[key])
     axes.axhline(0, color=GREY, lw=1)
