@@ -1,6 +1,7 @@
 """Estimates, errors and tests against statsmodels, pyfixest, NIST and the textbooks."""
 
 import json
+import pickle
 
 import numpy as np
 import pandas as pd
@@ -13,6 +14,7 @@ from reference.linear import digits
 from reference.panels import assert_like, assert_same, panel
 
 import foldfit
+from foldfit.blocks.workers import Budget, Workers
 
 pytestmark = pytest.mark.filterwarnings("ignore", "error::foldfit.FoldfitWarning")
 TABLE = panel()
@@ -146,6 +148,23 @@ def test_a_dask_frame_gives_the_same():
     frames = pytest.importorskip("dask.dataframe")
     model = foldfit.fit(frames.from_pandas(TABLE, npartitions=3), formula="y ~ a*g", folds=2)
     assert_like(model, smf.ols("y ~ a*g", TABLE).fit())
+
+
+def test_workers_get_all_that_they_need(tmp_path, monkeypatch):
+    """Each job goes through a pickle, as it does on its way to a cluster."""
+    cloudpickle, run = pytest.importorskip("cloudpickle"), Workers._on_threads
+    monkeypatch.setattr(
+        Workers,
+        "_on_threads",
+        lambda self, work, pieces: run(self, pickle.loads(cloudpickle.dumps(work)), pieces),
+    )
+    monkeypatch.setattr("foldfit.formulas.census.ENCODING_ROWS", 100)
+    TABLE.to_csv(path := tmp_path / "panel.csv")
+    monkeypatch.setattr(Budget, "holds", lambda *_, **__: False)
+    options = {"formula": "n ~ poly(a, 2) + g | firm", "loss": "poisson", "folds": 2}
+    streamed = foldfit.fit(path, **options).coefficients()
+    monkeypatch.undo()
+    np.testing.assert_allclose(streamed[:, 1:], foldfit.fit(path, **options).coefficients()[:, 1:])
 
 
 NIST = ["Norris", "Pontius", "NoInt1", "NoInt2", "Filip", "Longley"]

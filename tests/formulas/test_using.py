@@ -1,4 +1,4 @@
-"""What a fitted formula can be asked: intervals, diagnostics, anova, invert, tables and its error."""
+"""What a fitted formula can be asked: intervals, diagnostics, anova, invert and tables."""
 
 import io
 

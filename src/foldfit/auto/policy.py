@@ -27,6 +27,7 @@ FOLDS, TEXTBOOK_FOLDS = 5, 10  # paths make the textbook methods' folds nearly f
 VALIDATION_ROWS = 6000  # enough to rank candidates whose errors go together
 TEXTBOOK_VALIDATION_ROWS = 18_000  # for neighbours and kernels; formulas test every row
 MOST_LEFT_OUT = 2000  # rows or groups under --folds loo, each of which costs a fit
+MOST_LEFT_OUT_OF_A_SEARCH = 300  # where each costs a fit of every family, in every outer fold
 FEWEST_LATER_FOLDS = 3  # no one stretch of time is typical
 
 MOST_VALIDATION_ROWS = 30_000  # where a few rows carry the loss, and so most tell little

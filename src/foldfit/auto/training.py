@@ -24,19 +24,20 @@ from foldfit.selection.splits import TEST_SHARES, TEST_SHUFFLE, Layout
 _CHECKED_ROWS = 2000
 
 
-def check_folds(layout: Layout, folds: int | None) -> None:
+def check_folds(layout: Layout, folds: int | None, most: int = policy.MOST_LEFT_OUT) -> None:
     if folds and folds != LEAVE_ONE_OUT:
         layout.fold_shares(folds)
-    elif folds and layout.units > policy.MOST_LEFT_OUT:
+    elif folds and layout.units > most:
         raise InputError(
             f"--folds loo would refit for each of {layout.units:,} {layout.unit}, and its limit is "
-            f"{policy.MOST_LEFT_OUT:,}. Give a number of folds, or a least-squares --formula."
+            f"{most:,}. Give a number of folds, or a least-squares --formula."
         )
 
 
 def check_splittable(data: Dataset, options: Options) -> None:
     options.loss.check(data.y, repr(options.target))
-    check_folds(data.layout, options.folds)
+    most = policy.MOST_LEFT_OUT if options.models else policy.MOST_LEFT_OUT_OF_A_SEARCH
+    check_folds(data.layout, options.folds, most)
     fewest = 3 + 2 * (data.layout.times is not None)
     if data.layout.units < fewest:
         raise InputError(

@@ -104,9 +104,10 @@ class Parsed:
             typed[name] = parts[0]
             if len(parts) > 1:
                 typed.update(zip(spellings[name].names(name), parts, strict=True))
+        if not typed:  # as for the formula y ~ 1
+            return pl.DataFrame(height=len(self.data))
         return pl.DataFrame(
-            [own if own.name == name else own.alias(name) for name, own in typed.items()],
-            height=len(self.data),  # even of no columns
+            [own if own.name == name else own.alias(name) for name, own in typed.items()]
         )
 
 

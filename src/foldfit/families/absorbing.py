@@ -152,7 +152,7 @@ def absorb(blocks: Blocks, terms: Terms, loss: Loss, coded: Coded, first: Step |
     """Another loss than the squared is reached by reweighting, of which `first` is a step."""
     if first is None:
         return absorbed_least_squares(blocks, terms, coded)
-    sample, step, before, earlier = blocks.sample.sample, first, np.inf, np.inf
+    sample, step, before, earlier = blocks.sample.sample, first, np.inf, np.array(np.inf)
     y, weights = sample.y[:, 0], sample.all_weights
     for _ in range(_MOST_LOG_STEPS if loss.log_link else _MOST_STEPS):
         found = absorbed_least_squares(blocks.then(step), terms, coded)

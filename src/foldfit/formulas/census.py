@@ -132,7 +132,7 @@ class Census:
         return Census(
             [0, len(every)],
             {name: every[name].null_count() for name in uses.wanted},
-            len(every) - np.count_nonzero(uses.complete(every)),
+            len(every) - int(np.count_nonzero(uses.complete(every))),
             len(typed),
             {name: float(own.sum()) for name, own in amounts.items()},
             {n: (own.min(initial=np.inf), own.max(initial=-np.inf)) for n, own in amounts.items()},
@@ -141,8 +141,8 @@ class Census:
         )
 
     def merge(self, later: "Census") -> "Census":
-        frames, draws, places = zip(self.sample, later.sample, strict=True)
-        every, places = np.concatenate(draws), np.append(places[0], places[1] + self.read)
+        ours, theirs = self.sample, later.sample
+        every, places = np.append(ours[1], theirs[1]), np.append(ours[2], theirs[2] + self.read)
         chosen = lowest(every, ENCODING_ROWS)
         return Census(
             self.starts + [self.read + start for start in later.starts[1:]],
@@ -155,7 +155,7 @@ class Census:
                 for name, (low, high) in self.ranges.items()
             },
             {n: pl.concat([own, later.levels[n]]).unique() for n, own in self.levels.items()},
-            (pl.concat(frames)[chosen], every[chosen], places[chosen]),
+            (pl.concat([ours[0], theirs[0]])[chosen], every[chosen], places[chosen]),
         )
 
     def sampled(self) -> tuple[pl.DataFrame, Indices]:

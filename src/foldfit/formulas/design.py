@@ -16,7 +16,7 @@ from foldfit.blocks.rows import Floats, Mask
 from foldfit.errors import InputError
 from foldfit.formulas.factors import Amounts, Builder, Labels
 from foldfit.formulas.syntax import Factor, Specification
-from foldfit.graph.nodes import INPUT, Join, Node, Sum
+from foldfit.graph.nodes import Join, Node, Sum
 from foldfit.graph.terms import Columns, Interaction, Operation
 
 MOST_COLUMNS = 3000
@@ -72,9 +72,9 @@ class Design(Terms):
         return np.ones(self.count)
 
     def _values(self, x: Any, apply: Any) -> list[Any]:
-        values = {INPUT: x}
-        for node in dict.fromkeys(own for part in self.parts for own in part.graph if own.inputs):
-            values[node] = apply(node, [values[own] for own in node.inputs])
+        values: dict[Node, Any] = {}
+        for node in dict.fromkeys(own for part in self.parts for own in part.graph):
+            values[node] = apply(node, [values[own] for own in node.inputs]) if node.inputs else x
         return [values[part] for part in self.parts]
 
     def expand(self, x: Floats) -> Floats:
@@ -111,7 +111,7 @@ def build_design(formula: Specification, builder: Builder) -> tuple[Design, dict
     factors = {factor: builder.factor(factor) for factor in formula.factors}
     earlier: list[tuple[set[Factor], set[str]]] = [(set(), set())] * formula.intercept
     earlier += [(set(), {name}) for name in formula.absorbed]
-    terms, references, count = [], {}, 0
+    terms, references, count = [], dict[str, str](), 0
     for term in formula.terms:
         text, built = ":".join(own.text for own in term), [factors[own] for own in term]
         amounts = {own for own in term if isinstance(factors[own], Amounts)}

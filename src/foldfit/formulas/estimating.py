@@ -1,7 +1,7 @@
 """A formula's coefficients, under any loss, and the terms that the rows cannot tell apart."""
 
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import partial, reduce
 from typing import NamedTuple
 
 import numpy as np
@@ -75,7 +75,7 @@ def _refined(fit: LinearFit, blocks: Parts) -> LinearFit:
 
 def _tally(coded: Coded, rows: Rows) -> Floats:
     """For each level of each category in turn: its rows, and those with a positive target."""
-    counted = np.ones(len(rows)), 1.0 * (rows.y[:, 0] > 0)
+    counted = np.ones(len(rows)), np.where(rows.y[:, 0] > 0, 1.0, 0.0)
     return np.hstack(
         [[totals(rows.x[:, s].astype(np.intp), own, n + 1) for own in counted] for s, n in coded]
     )
@@ -98,7 +98,7 @@ def _with_effects(problem: Problem, blocks: Parts) -> Estimate:
     are left out, and it takes the lowest effect of the others."""
     design, loss, coded, first, empty = problem.design, problem.loss, problem.absorbed, None, {}
     if isinstance(loss, Deviance):
-        seen, positive = sum(blocks.map(partial(_tally, coded)))
+        seen, positive = reduce(np.add, blocks.map(partial(_tally, coded)))
         masks = np.split((seen > 0) & (positive == 0), np.cumsum([n + 1 for _, n in coded]))
         empty = {slot: own for (slot, _), own in zip(coded, masks, strict=False) if own.any()}
         blocks = blocks.then(partial(_without, empty)) if empty else blocks

@@ -35,7 +35,7 @@ from foldfit.losses import Loss
 from foldfit.tables.sources import Source
 
 _SHOWN_ROWS, _NAMED_ROWS, _WEIGHT_POINTS = 2000, 5, 50
-_INFLUENTIAL, _OUTLYING = 0.5, 0.01  # Cook's distance; the chance of so far a row among all
+_INFLUENTIAL, _OUTLYING = 1.0, 0.01  # Cook's distance; the chance of so far a row among all
 _FEW_CLUSTERS, _OVERDISPERSED = 30, 1.5
 _POSITIVE = Bounds(usual=(0.0, np.inf))
 

@@ -5,7 +5,7 @@ weights and target of Fisher's scoring, and the same formulas then hold for both
 """
 
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import partial, reduce
 from typing import Any, NamedTuple, cast
 
 import numpy as np
@@ -88,7 +88,7 @@ class _Surveying:
         chosen, alone = _greatest(influence), np.count_nonzero(leverages > ALONE)
         suspects = np.column_stack([influence[chosen], rows.x[chosen]])
         return Survey(
-            float(squares.sum()), int(alone), products, totals and totals.scores, suspects
+            float(squares.sum()), int(alone), products, totals.scores if totals else None, suspects
         )
 
 
@@ -215,7 +215,9 @@ def _goodness(found: Estimate, linear: _Linear, squares: float, freedom: int) ->
     whole = equations.summary if plain else found.blocks.reduce(Sums(Design([])))
     if problem.loss.log_link:
         mean = whole.mean[-1] if problem.intercept else 1.0
-        deviance, null = sum(found.blocks.map(partial(_deviances, found.node, mean, problem.loss)))
+        deviance, null = reduce(
+            np.add, found.blocks.map(partial(_deviances, found.node, mean, problem.loss))
+        )
         return {"deviance": deviance, "null_deviance": null, "pearson": squares}
     total = whole.squares[-1] + whole.weight * whole.mean[-1] ** 2 * (not problem.intercept)
     figures = {"deviance": squares, "r2": 1 - squares / total}
