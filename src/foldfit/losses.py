@@ -243,7 +243,8 @@ class Deviance(Loss):
         return 2 * (integral(2 - self.power) - y * integral(1 - self.power))
 
     def check(self, y: Floats, target: str) -> None:
-        self._refuse(y < 0, y, target, "never negative", "the squared loss")
+        needed = "above zero" if self.power >= 2 else "never negative"
+        self._refuse(y < 0, y, target, needed, "the squared loss")
         if self.power >= 2:
             self._refuse(y == 0, y, target, "above zero", "tweedie:1.5, which allows zeros")
 

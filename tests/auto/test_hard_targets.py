@@ -1,5 +1,7 @@
 """Tables on which a plain search gives a wrong answer without a word."""
 
+import warnings
+
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -291,3 +293,49 @@ def test_many_categories_get_effects_rather_than_thousands_of_terms(rng):
     assert len(summary.get("coefficients", [])) < 10
     assert summary["test"]["rmse"] < 1.1
     assert set(list(summary["importance"])[:2]) == {"c0", "c7"}
+
+
+@pytest.mark.parametrize("models", [[], ["linear"]])
+@pytest.mark.parametrize("exposure", [None, "years"])
+def test_intervals_of_counts_hold_their_zeros_at_every_risk(rng, models, exposure):
+    x, years = rng.normal(size=6000), rng.uniform(0.2, 2, 6000)
+    y = rng.poisson(np.exp(0.7 * x - 1.5) * (years if exposure else 1))
+    data = pl.DataFrame({"x": x, "years": years, "y": y})
+    model = foldfit.fit(data[:2500], "y", loss="poisson", exposure=exposure, models=models)
+    (lower, upper), y, x = model.predict_interval(data[2500:]), y[2500:], x[2500:]
+    inside = (lower <= y) & (y <= upper)
+    assert lower.min() == 0
+    assert min(inside.mean(), inside[x > 1.3].mean()) > 0.87
+    if exposure:
+        assert np.ravel(model.predict_interval({"x": 0, "years": 0})).tolist() == [0, 0]
+        assert model.extrapolated({"x": [0, 0], "years": [-1, 1]}).tolist() == [True, False]
+
+
+def test_a_new_label_is_named_and_doubted_but_a_new_quantity_is_not(rng):
+    machine, hours = 2 * rng.integers(0, 60, (2, 2500))
+    y = 4 * rng.normal(size=120)[machine] + np.sin(hours / 30) + rng.normal(0, 0.5, 2500)
+    model = foldfit.fit({"machine": machine, "hours": hours, "y": y}, "y")
+    with pytest.warns(foldfit.FoldfitWarning, match="'machine' has levels unseen.*'41'"):
+        assert np.ptp(model.predict_interval({"machine": 41, "hours": 40})) > 8
+    with warnings.catch_warnings(action="error"):
+        assert np.ptp(model.predict_interval({"machine": 40, "hours": 41})) < 3
+
+
+def test_shares_stay_under_one_but_a_line_that_ends_near_a_round_number_goes_on(rng):
+    x = rng.uniform(0, 10, 600)
+    shares = {"x": x, "y": 1 / (1 + np.exp(2 - x / 2 + rng.normal(0, 0.6, 600)))}
+    assert foldfit.fit(shares, "y").predict_interval(shares)[1].max() <= 1
+    assert foldfit.fit(shares, "y", loss="quantile:0.9").predict(shares).max() <= 1
+    line = foldfit.fit({"x": x, "y": 9.9 * x + rng.uniform(0, 1, 600)}, "y")
+    assert line.predict({"x": [10.8, 15]}) == pytest.approx([107.4, 149], abs=1)
+
+
+def test_an_outlandish_figure_is_flagged_and_unknown_words_are_doubted(rng):
+    brand, size = rng.integers(0, 8, 800), rng.integers(1, 60, 800)
+    names = np.array(["acme", "bolt", "core", "dyna", "echo", "flux", "gala", "halo"])[brand]
+    listing = [f"{name} olive oil {own}0ml" for name, own in zip(names, size, strict=True)]
+    model = foldfit.fit({"listing": listing, "y": 5 * brand + size + rng.normal(size=800)}, "y")
+    new = {"listing": ["acme olive oil 300ml", "acme olive oil 9000ml", "zzz qqq"]}
+    lower, upper = model.predict_interval(new)
+    assert model.extrapolated(new).tolist() == [False, True, False]
+    assert upper[2] - lower[2] > 5 * (upper[0] - lower[0])

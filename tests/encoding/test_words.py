@@ -68,7 +68,7 @@ def figures(cells, new):
         ("{} bed flat, {},000 sq ft", "3 Bedrooms 1,250sqft", {"in bed": 3, "in sqft": 1250}),
         ("{}GB RAM {}00GB", "0.5TB disk, 4 GB", {"in gb": 500, "in gb, the lesser": 4}),
         ("201{} Honda {},5l", "Ford (2014) 1,6L", {"year": 2014, "in l": 1.6}),
-        ("{}kg box {}", "a 5000kg box", {"in kg": 9}),
+        ("{}kg box {}", "a 5000kg box", {"in kg": 9.8}),
         ("{}kg box {}", "model X5kg", {"in kg": np.nan}),
     ],
 )

@@ -9,14 +9,15 @@ from foldfit.encoding.dataset import Dataset, Tested
 from foldfit.encoding.schema import Schema
 from foldfit.families.bounds import Bounds
 from foldfit.families.spread import Clues
-from foldfit.graph.building import added, level_sum
+from foldfit.graph.building import added, level_sum, picked
 from foldfit.graph.intervals import Intervals
-from foldfit.graph.nodes import INPUT, Affine, Missing, Node
+from foldfit.graph.nodes import INPUT, Affine, Clip, Missing, Node, Product, Sum
 
 _MOST_ROWS = 20_000
 _FEWEST_LOPSIDED = 60  # rows, below which each side's quantile would rest on one or two
 _STRETCHES = 12  # of time, whose rows are taken to err together
 _WEIGHT_POWERS = np.linspace(-1, 1, 21)
+_LEAST_PILE, _ROWS_IN_A_RUN, _MOST_RUNS = 0.02, 50, 40
 _CLEAR_GAIN = 4.0  # in log likelihood
 
 
@@ -52,16 +53,32 @@ def _wider_of_both(ratios: Floats, weights: Floats) -> Floats:
 
 def _doubt(schema: Schema, importance: dict[str, float]) -> Node | None:
     """A typical value stands in for a new blank or an unseen level, and misses its whole effect."""
-    dense, numbers, levels = dict(schema.slots.coded("dense")), {}, {}
+    sizes, numbers, levels = dict(schema.slots.coded("dense", "identifier")), {}, {}
+    texts = {column.name: text for column, text in schema.texts}
     for column in schema.predictors:
-        slot, variance = schema.slot_of[column.name], importance[column.name] ** 2
+        slots, variance = schema.slots_of[column.name], importance[column.name] ** 2
         if column.kind != "category" and not column.blank_share:
-            numbers[slot] = variance
-        elif column.kind == "category" and slot in dense:
-            levels[slot] = np.append(np.zeros(dense[slot]), variance)
+            numbers[slots[0]] = variance
+        if column.labelled:
+            levels[slots[-1]] = np.append(np.zeros(len(column.recurring)), variance)
+        elif text := texts.get(column.name):  # whose first code says if any word is known
+            if text.width and not column.blank_share:
+                first = schema.text_slots(column)[len(text.figures)]
+                levels[first] = np.append(np.zeros(len(text.words)), variance)
+        elif column.kind == "category" and slots[0] in sizes:
+            levels[slots[0]] = np.append(np.zeros(sizes[slots[0]]), variance)
     blanks = Missing([INPUT], np.array(list(numbers), np.intp))
     parts = [Affine([blanks], np.array([[*numbers.values()]]).T)] if numbers else []
     return added(*parts, level_sum(list(levels), [*levels.values()]) if levels else None)
+
+
+def _piles(y: Floats, predictions: Floats, ends: tuple[float, float]) -> Floats | None:
+    """For runs of rising predictions: their middles, and their shares of rows at each bound."""
+    at_ends = y[:, None] == ends
+    if at_ends.mean(axis=0).max() < _LEAST_PILE or len(y) < 2 * _ROWS_IN_A_RUN:
+        return None
+    runs = np.array_split(np.argsort(predictions), min(len(y) // _ROWS_IN_A_RUN, _MOST_RUNS))
+    return np.transpose([[np.median(predictions[own]), *at_ends[own].mean(axis=0)] for own in runs])
 
 
 def calibrate(
@@ -73,6 +90,10 @@ def calibrate(
     size, sizes = Clues.of(data, predictions, ranked).error_size(data.y - predictions)
     ratios, weights = (data.y - predictions) / sizes, data.rows.weights
     power = 0.0 if weights is None else _weight_power(ratios, weights)
+    if data.exposures is not None:  # with none, nothing can happen
+        exposure = picked([data.slots.exposure], [1.0])
+        size = Product([size, Clip([Sum([exposure], [1 / data.exposures.min()])], 0.0, 1.0)])
+    ends = min(bounds.usual[0], data.y.min()), bounds.usual[1]  # a mean may have a higher floor
     return Intervals(
         size,
         _wider_of_both(ratios, weights) if weights is not None and power else np.sort(ratios),
@@ -80,8 +101,9 @@ def calibrate(
         _independent_rows(data, ratios)
         if data.layout.units < len(data) or schema.time
         else math.inf,
-        *bounds.usual,
+        *ends,
         _doubt(schema, importance),
         power,
         np.sort(ratios / weights**power) if weights is not None and power else None,
+        _piles(data.y, predictions, ends),
     )

@@ -18,7 +18,7 @@ from foldfit.encoding.dataset import Dataset
 from foldfit.encoding.schema import Schema, as_dates
 from foldfit.families import FAMILIES, Family, Member
 from foldfit.families.blocks import Blocks
-from foldfit.families.bounds import Bounds, learn_bounds
+from foldfit.families.bounds import Bounds, learn_bounds, with_scale_end
 from foldfit.families.family import Search
 from foldfit.families.filling import Filling
 from foldfit.families.formula import Formula
@@ -97,13 +97,18 @@ class Contest:
         for blocks in held:
             members, data = {entry.family.name: next(fitted) for entry in winners}, blocks.sample
             seen = schema if blocks is held[-1] else schema.ranging_over(data.rows.x)
-            bounds = Bounds() if search.textbook or exact else _bounds(data, search.loss)
+            bounds = Bounds()
+            if not (search.textbook or exact):
+                unseen = search.validation.y, self.predictions(self.shares)
+                bounds = with_scale_end(_bounds(data, search.loss), data.y, *unseen)
             parts = [(e, members[e.family.name], self.shares[e.family.name]) for e in winners]
             node = assemble(parts, seen, data, bounds)
             if data.exposures is not None:
                 exposure = picked([data.slots.exposure], [data.exposures.mean()])
                 node = Product([node, Clip([exposure], 0.0)])
-                bounds = Bounds(usual=(0.0 if bounds.usual[0] >= 0 else -np.inf, np.inf))
+                bounds = Bounds(usual=(0.0 if data.y.min() >= 0 else -np.inf, np.inf))
+            elif search.textbook and search.loss.log_link:
+                bounds = Bounds(usual=(0.0, np.inf))
             built.append(Built(members, node, bounds))
         return built
 

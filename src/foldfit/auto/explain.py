@@ -1,5 +1,6 @@
 """Which columns a fitted model leans on, the shape of their effects, and how it works."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -43,6 +44,19 @@ def importance(model: Node, schema: Schema, data: Dataset) -> dict[str, float]:
     x = data.without_copies.rows.x[: int(np.clip(6000 // len(schema.columns), 24, 400))]
     sizes = moves(model, x, list(schema.slots_of.values())).tolist()
     return dict(sorted(zip(schema.slots_of, sizes, strict=True), key=lambda pair: -pair[1]))
+
+
+def with_labels_marked(model: Node, schema: Schema, data: Dataset, noise: float) -> Schema:
+    """Whole numbers count as labels if their own effects matter beside the error."""
+    slots = [slot for slot, _ in schema.slots.coded("recurring")]
+    sizes = (
+        moves(model, data.without_copies.rows.x[:200], [[slot] for slot in slots]) if slots else []
+    )
+    names = {
+        schema.owners[s].name for s, size in zip(slots, sizes, strict=True) if size > noise / 2
+    }
+    columns = [replace(own, labelled=True) if own.name in names else own for own in schema.columns]
+    return replace(schema, columns=columns) if names else schema
 
 
 def _probes(column: Column, values: Floats, count: int) -> tuple[Floats, list[Any]]:

@@ -82,6 +82,7 @@ def conclude(
         if member.fault:
             raise member.fault
     importance, test = explain.importance(quick, schema, data), test_figures(tested, loss)
+    schema = explain.with_labels_marked(quick, schema, data, test["rmse"])
     leaderboard = contest.leaderboard(built)
     summary: dict[str, Any] = prepared.summary | {
         "leaderboard": leaderboard,

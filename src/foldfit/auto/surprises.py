@@ -32,8 +32,14 @@ class Surprises:
                 flags[:, place] |= cells.is_null().to_numpy() & (not column.blank_share)
             if column.levels and (matches := column.doubtful_matches(cells)):
                 self.matches.setdefault(column.name, matches[0])
-            if column.kind == "category" and (is_new := schema.is_unseen(column, x)).any():
-                unseen = cells.filter(is_new).drop_nulls()
+            has_levels = column.kind == "category" or column.labelled
+            if has_levels and (is_new := schema.is_unseen(column, x)).any():
+                unseen = (
+                    cells.filter(is_new)
+                    .drop_nulls()
+                    .cast(pl.String)
+                    .str.strip_suffix(".0" * column.labelled)
+                )
                 self.unseen[place] += len(unseen)
                 self.examples[column.name] = (
                     self.examples.get(column.name)

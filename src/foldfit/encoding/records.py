@@ -79,8 +79,11 @@ def _amount(column: Column, spelling: Spelling, figures: bool) -> Convert:
     low, high = column.usual_range
     bare = "number" in spelling.forms and "" in spelling.units[0] and column.kind == "number"
     codes = {*spelling.codes, *(code for code in CODES if not column.low <= code <= column.high)}
+    labels = set(column.recurring.tolist()) if column.labelled else None
 
     def convert(cell: Any) -> float:
+        if labels and type(cell) in _NUMBERS and cell == cell and cell not in labels:
+            raise LookupError
         if (
             bare
             and figures
@@ -167,6 +170,8 @@ class Records:
             x[:, self._schema.text_slots(column)] = list(map(text.encode_one, cells))
             if self._schema.is_unseen(column, x).any():
                 return None
+        if self._schema.texts and self._schema.extrapolated(x).any():
+            return None
         for column in self._seasonal:
             if column.is_out_of_season(x[:, self._schema.slot_of[column.name]]).any():
                 return None

@@ -35,6 +35,7 @@ class Column:
     cycles: list[str] = field(default_factory=list)  # of a date: "year", "week" and "day"
     # Whole numbers that recur, and so may be labels. The automatic search tries them as both.
     recurring: Floats = field(default_factory=lambda: np.empty(0))
+    labelled: bool = False  # whether the model leans on them as labels
     ordered: bool = False  # whether the levels are, apart from a blank one
     core: list[float] = field(default_factory=list)  # the range without a few wild cells, if any
     # For a cycle, the months, weekdays or hours that training never had.
@@ -269,8 +270,10 @@ class Schema:
         return sorted(self.slots_of[column.name][bool(column.levels) :])
 
     def is_unseen(self, column: Column, x: Floats) -> Mask:
-        """Of a category: which rows have neither a known level, nor a known word or figure."""
+        """Which rows have neither a known level or label, nor a known word or figure."""
         own = x[:, self.slots_of[column.name]]
+        if column.kind != "category":
+            return np.asarray((own[:, -1] < 0) & ~np.isnan(own[:, 0]) & column.labelled)
         return np.asarray(~(own >= 0).any(axis=1))
 
     def _word_slots(self) -> Iterator[WordSlots]:
@@ -427,4 +430,10 @@ class Schema:
                 values, (low, high) = x[:, self.slot_of[column.name]].copy(), column.usual_range
                 flag[:] = (values < low) | (values > high)
                 flag |= column.is_out_of_season(values) if column.unseen else False
+            elif column.name == self.exposure:
+                flag[:] = x[:, self.slots.exposure] < 0
+        names = [column.name for column in self.columns]
+        for column, text in self.texts:
+            for slot, figure in zip(self.text_slots(column), text.figures, strict=False):
+                flags[names.index(column.name)] |= np.isin(x[:, slot], figure.limits)
         return flags.T

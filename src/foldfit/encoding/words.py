@@ -109,9 +109,14 @@ def _figures(cells: pl.Series) -> pl.DataFrame:
 class Figure:
     unit: str
     rank: int  # 0 for a cell's largest of this unit, and 1 for the next: 512GB and 8GB
-    low: float  # A new one is held within these, since a pattern can mistake a code for a figure.
+    low: float
     high: float
     incomplete: bool
+
+    @property
+    def limits(self) -> tuple[float, float]:
+        """A new one is held within these, since a pattern can mistake a code for a figure."""
+        return self.low - (self.high - self.low) / 10, self.high + (self.high - self.low) / 10
 
     @property
     def name(self) -> str:
@@ -183,7 +188,7 @@ class Text:
             values[:], found = np.nan, _figures(different)
             for column, figure in zip(values.T, self.figures, strict=True):
                 own = found.filter(unit=figure.unit, rank=figure.rank)
-                column[own["cell"].to_numpy()] = own["value"].clip(figure.low, figure.high)
+                column[own["cell"].to_numpy()] = own["value"].clip(*figure.limits)
         known = _matches(different, _WORD).join(self._vocabulary, "match", maintain_order="left")
         cell, code = known.select("cell", "code").to_numpy().T
         lengths = np.bincount(cell)
@@ -200,8 +205,8 @@ class Text:
         found = {own[:2] for own in map(_figure, _PHRASE.findall(cell) * bool(self.figures)) if own}
         for figure in self.figures:
             own = sorted((value for unit, value in found if unit == figure.unit), reverse=True)
-            has = len(own) > figure.rank
-            values.append(min(max(own[figure.rank], figure.low), figure.high) if has else np.nan)
+            has, (low, high) = len(own) > figure.rank, figure.limits
+            values.append(min(max(own[figure.rank], low), high) if has else np.nan)
         codes = [self._codes[w] for w in dict.fromkeys(_WORD.findall(cell)) if w in self._codes]
         return [*values, *codes[: self.width], *[-1.0] * (self.width - len(codes))]
 

@@ -1,6 +1,6 @@
 """The bounds that a target respects: zero, a cap, or the ends of a scale."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -10,6 +10,7 @@ from foldfit.graph.nodes import Clip, Node
 _FEWEST_PILED, _LEAST_PILED_SHARE = 5, 0.002  # rows at one end
 _MOST_GRADES = 21  # on a scale, such as 0 to 10 in halves
 _PILE, _BLUNT_END = 4, 0.25  # times the rows at the values next to an end
+_SCALE_ENDS = (1.0, 5.0, 10.0, 100.0)
 _LEAST_SKEW = 0.5  # of amounts that crowd towards zero
 
 
@@ -47,6 +48,17 @@ def _low_ends(y: Floats, earlier: Floats) -> tuple[float, float]:
     skewed = np.mean(gaps**3) > _LEAST_SKEW * np.mean(gaps**2) ** 1.5
     sure = 0.0 if least >= 0 and (skewed or (piled and not least)) else -np.inf
     return sure, least if piled and graded else 0.0 if least >= 0 else -np.inf
+
+
+def with_scale_end(bounds: Bounds, y: Floats, tested: Floats, predictions: Floats) -> Bounds:
+    """Under the round number that shares or ratings never pass, if their errors should often have
+    taken them past it. `tested` are some of the targets."""
+    end = next((own for own in _SCALE_ENDS if y.max() <= own), np.inf)
+    errors = np.sort(tested - predictions)
+    crossings = np.sum(1 - errors.searchsorted(end - predictions, "right") / len(errors))
+    if y.min() < 0 or crossings < _FEWEST_PILED:
+        return bounds
+    return replace(bounds, usual=(bounds.usual[0], min(bounds.usual[1], end)))
 
 
 def learn_bounds(y: Floats, times: Floats | None) -> Bounds:

@@ -25,6 +25,8 @@ class Intervals:
     # Where a row's weight tells its noise: the size is also multiplied by the weight to this power.
     weight_power: float = 0.0
     weighted_ratios: Floats | None = None
+    # Where rows pile up at a bound: some predictions, and the shares then at `low` and at `high`.
+    piles: Floats | None = None
 
     def _ends(self, ratios: Floats, level: float) -> tuple[float, float]:
         """The ratios between which `level` of new ones fall."""
@@ -57,6 +59,14 @@ class Intervals:
             spreads = NormalDist().inv_cdf((1 + level) / 2)
             reach = np.hypot(reach, spreads * np.sqrt(self.doubt.predict(x)))
         lower, upper = predictions - reach[0], predictions + reach[1]
+        if self.piles is not None:  # a pile that outweighs a tail cannot be left out
+            for end, bound, shares in zip(
+                (lower, upper), (self.low, self.high), self.piles[1:], strict=True
+            ):
+                piled = np.interp(predictions, self.piles[0], shares) > (1 - level) / 2
+                end[
+                    piled & (sizes > 0) & (predictions >= self.low) & (predictions <= self.high)
+                ] = bound
         # A prediction beyond a bound is of a row so unusual that the bound may not hold.
         np.maximum(lower, self.low, out=lower, where=predictions >= self.low)
         np.minimum(upper, self.high, out=upper, where=predictions <= self.high)
