@@ -48,7 +48,10 @@ def each_batch(
                 cells = [own.alias(name) for name, own in part.data.columns(kept).items()]
                 for span in spans(len(typed), budget.piece // (8 * (typed.width + words or 1))):
                     yield from results
-                    results = [work(typed[span], [column[span] for column in cells], surprises)]
+                    rows = (
+                        typed[span] if typed.width else pl.DataFrame(height=span.stop - span.start)
+                    )
+                    results = [work(rows, [column[span] for column in cells], surprises)]
                     advance(span.stop - span.start, span.stop - span.start)
         notes = [f"{source.name}: {note}" for note in notes]
         if absent := [name for name in plan.wanted if not plan.header.match(name)]:

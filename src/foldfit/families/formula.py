@@ -14,7 +14,6 @@ from foldfit.blocks.rows import Floats, Rows, Split
 from foldfit.encoding.dataset import Dataset
 from foldfit.encoding.schema import Schema
 from foldfit.errors import check_amount
-from foldfit.families.absorbing import absorb
 from foldfit.families.blocks import Blocks
 from foldfit.families.effects import Effects, pilot_predictor
 from foldfit.families.family import Family, Member, Search, Settings
@@ -26,7 +25,6 @@ from foldfit.linear.lasso import LassoPath
 from foldfit.linear.loss_path import LossPath
 from foldfit.linear.paths import LinearPath
 from foldfit.linear.reweighted import NoOptimum, fit_loss
-from foldfit.linear.sandwich import clustered_errors
 from foldfit.losses import Deviance, Loss
 
 Nest = tuple[list[FormulaTerms], list[Settings]]  # each a leading block of the last; penalties
@@ -179,6 +177,8 @@ class Formula(Family):
             0,
         )
         if self.fits_identifiers(search):
+            from foldfit.families.absorbing import absorb  # few fits need it
+
             coded = blocks.sample.slots.coded("identifier")
             first = None if loss.is_quadratic else _first_step(blocks.sample, loss)
             fit, effects, blocks, levels, _ = absorb(blocks, terms, loss, coded, first)
@@ -216,6 +216,8 @@ def _standard_errors(fit: LinearFit, loss: Loss, working: Blocks, absorbed: int)
     if not ((loss.is_quadratic or loss.log_link) and freedom > absorbed):
         return errors * np.nan
     if working.sample.rows.clusters is not None:
+        from foldfit.linear.sandwich import clustered_errors
+
         errors = clustered_errors(fit, working.reduce)
     elif isinstance(loss, Deviance) and loss.power == 1:  # whose dispersion is known
         return np.asarray(errors / fit.residual_sd[0])

@@ -167,21 +167,25 @@ class _Encoder:
         found = parallel_map(partial(self._values, typed), columns.values())
         values, x = dict(zip(columns, found, strict=True)), np.empty((extras.unit + 1, len(typed)))
 
-        def fill(slot: int) -> None:
-            own = values[[*schema.owners, schema.target][slot].name]
-            x[slot] = schema.derived[slot](own) if slot in schema.derived else own
-
-        parallel_map(fill, range(extras.place))
-        x[extras.place] = places
-        if uses.time:
-            x[extras.unit] = as_numbers(typed[uses.time])
-        else:
-            told = x[extras.place, None] if self.by_place else x[: extras.place]
-            keys = self._keys([values[uses.group]] if uses.group else told, len(typed))
-            x[extras.unit] = keys >> np.uint64(12)  # which a float holds exactly
+        times = as_numbers(typed[uses.time]) if uses.time else None
         weights = np.array(typed[uses.weights].to_numpy()) if uses.weights else None
-        x[extras.weight] = 1.0 if weights is None else weights
-        clusters = self._keys([values[uses.cluster]], len(typed)) if uses.cluster else None
+        clusters = np.empty(len(typed), np.uint64) if uses.cluster else None
+
+        def fill(span: slice) -> None:
+            part, count = x[:, span], span.stop - span.start
+            for slot, owner in enumerate([*schema.owners, schema.target]):
+                own = values[owner.name][span]
+                part[slot] = schema.derived[slot](own) if slot in schema.derived else own
+            part[extras.place] = places[span]
+            part[extras.weight] = 1.0 if weights is None else weights[span]
+            told = part[extras.place, None] if self.by_place else part[: extras.place]
+            keys = self._keys([values[uses.group][span]] if uses.group else told, count)
+            # A float holds 52 bits of a key exactly.
+            part[extras.unit] = keys >> np.uint64(12) if times is None else times[span]
+            if clusters is not None:
+                clusters[span] = self._keys([values[uses.cluster or ""][span]], count)
+
+        parallel_map(fill, spans(len(typed), _PART_ROWS // 4))
         return Rows(x.T, x[extras.target, :, None], weights, clusters)
 
     def of_piece(self, plan: Plan, starts: list[int], job: Job, number: int, cells: Cells) -> Any:
