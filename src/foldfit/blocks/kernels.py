@@ -81,6 +81,12 @@ class _Cache(FunctionCache):  # type: ignore[misc]
         stamp = self._cache_file._source_stamp
         self._cache_file: Any = _CheckedFiles(self.cache_path, self._impl.filename_base, stamp)
 
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        """Numba would first load all that it needs to compile, which takes a fifth of a short
+        command. Finished code that never allocates needs none of it."""
+        with self._guard_against_spurious_io_errors():
+            return self._load_overload(signature, context)
+
     def save_overload(self, signature: Any, compiled: Any) -> None:
         with suppress(OSError):  # a full disk: the next process compiles again
             super().save_overload(signature, compiled)
