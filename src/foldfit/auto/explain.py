@@ -49,9 +49,9 @@ def importance(model: Node, schema: Schema, data: Dataset) -> dict[str, float]:
 def with_labels_marked(model: Node, schema: Schema, data: Dataset, noise: float) -> Schema:
     """Whole numbers count as labels if their own effects matter beside the error."""
     slots = [slot for slot, _ in schema.slots.coded("recurring")]
-    sizes = (
-        moves(model, data.without_copies.rows.x[:200], [[slot] for slot in slots]) if slots else []
-    )
+    if not slots:
+        return schema
+    sizes = moves(model, data.without_copies.rows.x[:200], [[slot] for slot in slots])
     names = {
         schema.owners[s].name for s, size in zip(slots, sizes, strict=True) if size > noise / 2
     }
