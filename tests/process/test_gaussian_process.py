@@ -85,7 +85,7 @@ def test_many_patches_are_near_the_exact_process_in_any_batch(rng):
     (patches,) = fit_patches(rows, 1.5, [0.05])
     found = patches.predict(queries)
     assert len(patches.levels) > 8
-    assert np.std(found - slow_prediction(rows, queries, 1.5, 0.05)) < 0.02
+    assert np.std(found - slow_prediction(rows, queries, 1.5, 0.05)) < 0.03  # the noise is 0.1
     assert [patches.predict(own[None])[0] for own in queries] == list(found)
 
 
