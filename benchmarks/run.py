@@ -21,6 +21,7 @@ SECTIONS = [
     "accuracy",
     "listings",
     "ratings",
+    "forecasts",
     "prediction",
     "honesty",
     "large_tables",

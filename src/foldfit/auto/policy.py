@@ -8,6 +8,7 @@ from collections.abc import Callable
 from foldfit.encoding.dataset import Dataset
 from foldfit.families import FAMILIES, Family
 from foldfit.families.blocks import Blocks, InMemory
+from foldfit.families.naive import season_of
 from foldfit.families.pairing import Pairing, categories
 from foldfit.losses import Loss
 
@@ -51,12 +52,20 @@ EXACT_FIT = 1e-8  # of the baseline's loss: such a formula is the law itself, an
 # The same by degree. With more error it may only mimic a curve, and swing as soon as the rows end.
 LAWFUL = {2: 1.0, 3: 1e-3}
 
+# Series
+FEWEST_TIMES = 8  # below which a level's drift cannot be told from noise, and then tested
+LARGE_SERIES = 50_000  # rows, above which each fit's cost counts
+MOST_REPEATED_SHARE = 0.75  # of a large table's rows: with more ties in time it holds events
+HORIZON_SHARE = 0.1  # of the times, that are forecast from each cut-off
+# The furthest that people usually look ahead, in days, by the longest step that it is for.
+HORIZONS = {0.9: 31, 4: 92, 27: 183, 200: 731}
+CUT_OFFS, CUT_OFFS_OF_LARGE = 5, 3
+
 # The candidates
 MOST_POLYNOMIAL_COLUMNS, ROWS_FOR_A_COLUMN = 60, 6  # beyond these, ridge has all that it can bear
 FEWEST_LASSO_COLUMNS = 15  # among fewer, a choice of columns gains too little over ridge
 MOST_FLEXIBLE_COLUMNS = 600  # whose additive fit takes the cube of its terms
 FEWEST_FLEXIBLE_ROWS = 12  # below which a line is all that can be told
-MOST_KERNEL_ROWS = 5000  # a kernel average costs the square of its rows
 FEWEST_RATINGS = 1500  # below which a trial of factors would mostly find chance
 LEAST_TASTES = 0.003  # of the squared error, which factors must save in that trial
 
@@ -93,9 +102,19 @@ def _bears_polynomials(data: Dataset) -> bool:
     )
 
 
-def _is_short_forecast(data: Dataset) -> bool:
-    """An average of rows cannot drift, which pays on later rows and on no others."""
-    return _has_distance(data) and data.layout.times is not None and len(data) <= MOST_KERNEL_ROWS
+def _is_series(data: Dataset) -> bool:
+    return data.slots.timeline is not None
+
+
+def _has_season(data: Dataset) -> bool:
+    timeline = data.slots.timeline
+    return timeline is not None and bool(season_of(timeline, data.rows))
+
+
+def _is_large_panel(data: Dataset) -> bool:
+    """There, a family that knows nothing of series costs much and does not win."""
+    timeline = data.slots.timeline
+    return timeline is not None and bool(timeline.keys) and len(data) > 2 * LARGE_SERIES
 
 
 def shows_tastes(blocks: Blocks, loss: Loss) -> bool:
@@ -114,7 +133,9 @@ _SUITS: dict[str, Callable[[Dataset], bool]] = {
     "additive": _bears_curves,
     "gaussian-process": _has_distance,
     "kriging": _has_distance,
-    "learned-kernel": _is_short_forecast,
+    "last value": _is_series,
+    "last season": _has_season,
+    "structural": _is_series,
     **dict.fromkeys(["spline", "radial", "kernel"], lambda _: False),  # the flexible do better
 }
 
@@ -122,4 +143,7 @@ _SUITS: dict[str, Callable[[Dataset], bool]] = {
 def candidates(data: Dataset, loss: Loss, *, is_sample: bool) -> list[Family]:
     """Of the automatic search. A sample would sell factors short, so they are tried after it."""
     suits = _SUITS | {"factors": lambda own: not is_sample and shows_tastes(InMemory(own), loss)}
+    if _is_large_panel(data):
+        suits |= dict.fromkeys(["polynomial", "gaussian-process", "kriging"], lambda _: False)
+        suits["factors"] = lambda _: False
     return [own for name, own in FAMILIES.items() if name not in suits or suits[name](data)]

@@ -10,6 +10,7 @@ import polars as pl
 from foldfit.auto import checks
 from foldfit.auto.near_copies import with_near_copies
 from foldfit.auto.options import Options
+from foldfit.auto.series import with_timeline
 from foldfit.encoding.dataset import (
     Dataset,
     content_hashes,
@@ -74,6 +75,8 @@ def prepare(
         notes.append(f"rows of {zero} 0, left out: {used - len(data):,}")
     if schema.replicated:
         notes.append("rows that are equal in every predictor are replicates, and share a fold")
+    schema, data, of_series = with_timeline(schema, data, whole=not census)
+    notes += of_series
     blanks = {
         c.name: census.blanks[c.name] if census else round(c.blank_share * used)
         for c in schema.columns

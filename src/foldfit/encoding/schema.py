@@ -13,6 +13,7 @@ from foldfit.blocks.threads import spans
 from foldfit.encoding.levels import BLANK_LEVEL, are_one_level, as_written, by_level, level_keys
 from foldfit.encoding.plan import Plan
 from foldfit.encoding.spelling import Spelling
+from foldfit.encoding.timeline import Timeline
 from foldfit.encoding.words import Text
 from foldfit.errors import InputError, listing, suggestion
 from foldfit.tables import numbers
@@ -40,6 +41,7 @@ class Column:
     # For a cycle, the months, weekdays or hours that training never had.
     unseen: dict[str, list[int]] = field(default_factory=dict)
     text: Text | None = None  # of a category, which has no levels if its cells seldom repeat
+    horizon: float | None = None  # of the time: how far ahead forecasts were tested
 
     @cached_property
     def _lookup(self) -> pl.DataFrame:
@@ -69,9 +71,10 @@ class Column:
 
     @property
     def usual_range(self) -> tuple[float, float]:
-        """That of training without any wild cells, widened by a tenth."""
+        """That of training without any wild cells, widened by a tenth or to the horizon."""
         low, high = self.core or (self.low, self.high)
-        return low - (high - low) / 10, high + (high - low) / 10
+        margin = (high - low) / 10
+        return low - margin, high + margin if self.horizon is None else self.high + self.horizon
 
     def ranging_over(self, values: Floats) -> "Column":
         """With the range of these numbers. Its ends are wild if they are few, and lie further from
@@ -177,6 +180,7 @@ class Slots:
     ordered: dict[int, int] = field(default_factory=dict)  # by slot: its first so many levels are
     exposure: int = -1
     texts: list[WordSlots] = field(default_factory=list)
+    timeline: Timeline | None = None
 
     def column_of(self, number: int) -> str:
         return self.numbers[number].removesuffix(" (days)")
@@ -212,6 +216,7 @@ class Schema:
     spellings: dict[str, Spelling] = field(default_factory=dict)
     headings: list[str] = field(default_factory=list)  # the cells of any lines under the header
     exposure: str | None = None  # the one of `columns` that multiplies a predicted rate
+    timeline: Timeline | None = None
 
     @cached_property
     def predictors(self) -> list[Column]:
@@ -310,6 +315,7 @@ class Schema:
             },
             exposure=-1 if self.exposure is None else self.slot_of[self.exposure],
             texts=list(self._word_slots()),
+            timeline=self.timeline,
         )
 
     def ranging_over(self, x: Floats) -> "Schema":

@@ -7,6 +7,7 @@ transforms       of the target
 formula          what the families of plain least squares share
 groundwork       what the flexible ones share: an additive fit, and `closeness`
 pairing          which two categories get factors; `gibbs` samples them from their `cells`
+history          what those that forecast share; `terms` lists the structural model's parts
 """
 
 from foldfit.errors import InputError, suggestion
@@ -17,12 +18,13 @@ from foldfit.families.gaussian_process import GaussianProcess, RegressionKriging
 from foldfit.families.kernel import Kernel
 from foldfit.families.knn import NearestNeighbours
 from foldfit.families.lasso import Lasso
-from foldfit.families.learned_kernel import LearnedKernel
 from foldfit.families.linear import Linear
 from foldfit.families.mean import Mean
+from foldfit.families.naive import LastSeason, LastValue
 from foldfit.families.polynomial import Polynomials
 from foldfit.families.radial import RadialBases
 from foldfit.families.spline import Splines
+from foldfit.families.structural import Structural
 
 __all__ = ["FAMILIES", "Family", "Member", "family", "register"]
 
@@ -44,5 +46,6 @@ def family(name: str) -> Family:
 
 register(Mean(), Linear(), Lasso(), Polynomials(), Splines(), RadialBases())
 register(NearestNeighbours(), Kernel())
-register(Additive(), GaussianProcess(), RegressionKriging(), LearnedKernel())
+register(Additive(), GaussianProcess(), RegressionKriging())
 register(Factors())
+register(LastValue(), LastSeason(), Structural())

@@ -23,14 +23,16 @@ from foldfit.bases.spline import SplineTerms
 from foldfit.blocks.atomic import replacing, sole_writer
 from foldfit.encoding.schema import Column, Schema
 from foldfit.encoding.spelling import Spelling
+from foldfit.encoding.timeline import Timeline
 from foldfit.encoding.words import Figure, Text
 from foldfit.errors import InputError
-from foldfit.graph import migration, nodes
+from foldfit.graph import migration, nodes, series
 from foldfit.graph.fitted import Fitted
 from foldfit.graph.intervals import Intervals
 from foldfit.graph.neighbours import Neighbours, Rule, StoredNeighbours, stores_of
 from foldfit.graph.products import Dot
 from foldfit.graph.stored_rows import StoredRows
+from foldfit.process.chains import Exponentials
 from foldfit.process.patches import Patches
 
 FORMAT_VERSION = 2
@@ -45,6 +47,7 @@ KINDS: dict[str, type] = {
     "spelling": Spelling,
     "text": Text,
     "figure": Figure,
+    "timeline": Timeline,
     "input": nodes.Input,
     "impute": nodes.Impute,
     "missing": nodes.Missing,
@@ -63,6 +66,11 @@ KINDS: dict[str, type] = {
     "clip": nodes.Clip,
     "function": nodes.Function,
     "guard": nodes.Guard,
+    "calendar": series.Calendar,
+    "phase": series.Phase,
+    "match": series.Match,
+    "chain sum": series.ChainSum,
+    "exponentials": Exponentials,
     "patches": Patches,
     "rule": Rule,
     "stored rows": StoredRows,

@@ -1,0 +1,166 @@
+"""Finding the series in a table that has a time. The target plays no part."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import combinations
+
+import numpy as np
+
+from foldfit.auto import policy
+from foldfit.blocks.rows import Floats, Indices
+from foldfit.encoding.dataset import Dataset
+from foldfit.encoding.schema import Schema
+from foldfit.encoding.timeline import YEAR, Timeline, label_rows
+from foldfit.errors import listing
+
+_EXAMINED_ROWS, _MOST_CANDIDATES, _MOST_KEYS = 20_000, 10, 3
+_STRAY_SHARE = 0.02  # of the ties in time, which a series' keys may leave
+_SHORTEST_SERIES, _LEAST_PRESENCE = 4, 0.1  # on average: in times, and as a share of all times
+_DENSE = 0.6  # the same share, for keys that leave several rows at one time
+_HOUR = re.compile(r"(?i)(^|[\W_])(hour|hr|hh|hod|time|clock|heure|hora|stunde)([\W_]|of|$)")
+_PARTS_OF_YEAR = {r"(?i)mo(n|nth)?|mnth": 12, r"(?i)quarter|qtr|q": 4, r"(?i)week|wk": 53}
+_STEPS = {"minute": 1 / 1440, "hour": 1 / 24, "day": 1, "week": 7, "month": YEAR / 12}
+_STEPS |= {"quarter": YEAR / 4, "year": YEAR}
+
+
+def _count(*columns: Floats | Indices) -> int:
+    return len(label_rows(np.column_stack(columns))[0])
+
+
+def _finer_part(schema: Schema, x: Floats, *, years: bool) -> tuple[int, float, float] | None:
+    """The slot, unit and origin of a column that divides each day into hours, or each year."""
+    slot = schema.slots.trend
+    times, dated = x[:, slot], schema.owners[slot].kind == "date"
+    for column in schema.predictors if not (times % 1).any() else []:
+        values = x[:, own := schema.slot_of[column.name]]
+        if column.kind != "number" or column.blank_share or column.low < 0 or own == slot:
+            continue
+        if dated and _HOUR.search(column.name):
+            parts, origin = next((n for n in (24, 1440, 86_400) if column.high <= n), 0), 0
+        else:
+            named = (n for name, n in _PARTS_OF_YEAR.items() if re.fullmatch(name, column.name))
+            parts, origin = next(named, 0) * years, 1
+        if 0 < column.high <= parts and _count(times, values) > 1.5 * _count(times):
+            # Hours of sunshine are no clock: a clock's values recur at most dates.
+            if _count(times, values) > _DENSE / 2 * _count(times) * _count(values):
+                return own, 1 / parts, origin
+    return None
+
+
+def _candidates(schema: Schema, x: Floats, taken: list[int]) -> dict[int, Indices]:
+    """Labels and whole numbers, by slot, as codes."""
+    found = {}
+    for column in sorted(schema.predictors, key=lambda own: own.kind != "category"):
+        values = x[:, slot := schema.slot_of[column.name]]
+        whole = column.kind == "number" and not (column.blank_share or (values % 1).any())
+        if (column.levels or whole) and slot not in taken:
+            distinct, codes = np.unique(values, return_inverse=True)
+            if 1 < len(distinct) <= len(x) / _SHORTEST_SERIES:
+                found[slot] = codes
+    return found
+
+
+def _keys(schema: Schema, x: Floats, times: Floats, taken: list[int]) -> list[int]:
+    """The columns that leave one row at each time with the fewest series; failing that, the labels
+    that are present at most times."""
+    distinct, moments = np.unique(times, return_inverse=True)
+    wanted = max(len(distinct) * _EXAMINED_ROWS // len(x), 2 * _SHORTEST_SERIES)
+    some = np.isin(moments, np.linspace(0, len(distinct) - 1, wanted).astype(int))
+    x, moments = x[some], moments[some]
+    count = _count(moments)
+    if (ties := len(x) - count) <= _STRAY_SHARE * len(x):
+        return []
+    codes = _candidates(schema, x, taken)
+    splitting = [slot for slot, own in codes.items() if _count(moments, own) > count]
+    splitting, exact, dense = splitting[:_MOST_CANDIDATES], {}, {}
+    for keys in (own for n in range(_MOST_KEYS) for own in combinations(splitting, n + 1)):
+        if any({*known} < {*keys} for known in exact):
+            continue
+        labels = label_rows(np.column_stack([codes[slot] for slot in keys]))[1]
+        series, cells = labels.max() + 1, len(np.unique(labels * len(distinct) + moments))
+        presence = cells / series / count
+        if len(x) - cells <= _STRAY_SHARE * ties and presence >= _LEAST_PRESENCE:
+            exact[keys] = series
+        elif presence >= _DENSE and len(keys) < _MOST_KEYS:
+            dense[keys] = cells * all(schema.owners[slot].levels for slot in keys)
+    if exact:
+        return list(min(exact, key=exact.__getitem__))
+    return list(max(dense, key=dense.__getitem__)) if any(dense.values()) else []
+
+
+def _step(times: Floats, series: Indices) -> tuple[float, Floats]:
+    """The usual step, and the gaps between the neighbours in each series."""
+    order = np.lexsort([times, series])
+    gaps = np.diff(times[order])[np.diff(series[order]) == 0]
+    steps = gaps[gaps > 0] if gaps.any() else np.diff(np.unique(times))
+    median = np.quantile(steps, 0.5, method="lower")
+    return float(steps[np.abs(steps - median) <= median / 5].mean()), gaps
+
+
+def step_in_words(timeline: Timeline, amount: float) -> str:
+    """A stretch of time, in the longest unit that is no longer than the step."""
+    if not timeline.year:
+        return f"{amount:.4g}"
+    days = YEAR / timeline.year
+    fitting = [name for name, size in _STEPS.items() if size <= 1.1 * timeline.step * days]
+    name = (fitting or ["minute"])[-1]
+    name = "day" if _STEPS[name] < 1 and amount * days >= 3 else name
+    count = amount * days / _STEPS[name]
+    count = round(count) if count > 0.85 else count
+    return f"{count:,.3g} {name}" + "s" * (count != 1)
+
+
+def _notes(timeline: Timeline, schema: Schema, gaps: Floats, *, whole: bool) -> Iterator[str]:
+    def names(slots: list[int]) -> str:
+        return " and ".join(repr(schema.owners[slot].name) for slot in slots)
+
+    series = f"{len(timeline.series):,} series by {names(timeline.keys)}"
+    yield (
+        f"{series if timeline.keys else 'one series'}, in steps of "
+        f"{step_in_words(timeline, timeline.step)} of {names(timeline.slots)}"
+    )
+    if repeated := np.count_nonzero(gaps == 0):
+        yield (
+            f"rows that repeat a time in their series: {repeated:,}. Each counts as another "
+            "reading; to forecast their total, add them up first"
+        )
+    steps = gaps[gaps > 0] / timeline.step
+    if np.count_nonzero(np.abs(steps - np.rint(steps)) > 0.2) > len(steps) / 10:
+        yield "the steps are uneven, and each time is taken as it is"
+    elif whole and (missing := int(np.maximum(np.rint(steps) - 1, 0).sum())):
+        yield (
+            f"times missing within a series: {missing:,}. They count as unknown; if they mean 0, "
+            "add those rows"
+        )
+
+
+def with_timeline(
+    schema: Schema, data: Dataset, *, whole: bool
+) -> tuple[Schema, Dataset, list[str]]:
+    """And notes on it. Unless they are `whole`, the rows are a sample."""
+    slot, x = schema.slots.trend, data.rows.x
+    if data.layout.times is None or slot < 0:
+        return schema, data, []
+    column = schema.owners[slot]
+    dated = column.kind == "date"
+    yearly = not dated and column.low >= 1500 and column.high <= 2200
+    parts = [(slot, 1.0, 0.0), *filter(None, [_finer_part(schema, x, years=yearly)])]
+    slots, units, origins = map(list, zip(*parts, strict=True))
+    times = (x[:, slots] - origins) @ units
+    if (count := len(np.unique(times))) < policy.FEWEST_TIMES:
+        few = (
+            f"{listing([column.name])} has only {count} different times: too little history for a "
+            f"drifting level or a season, which need {policy.FEWEST_TIMES}"
+        )
+        return schema, data, [few]
+    keys = _keys(schema, x, times, slots)
+    table, series = label_rows(x[:, keys])
+    step, gaps = _step(times, series)
+    if len(x) > policy.LARGE_SERIES and np.mean(gaps == 0) > policy.MOST_REPEATED_SHARE:
+        return schema, data, []
+    year = YEAR if dated else float(yearly)
+    timeline = Timeline(slots, units, origins, dated, step, year, keys, table)
+    schema = replace(schema, timeline=timeline)
+    notes = list(_notes(timeline, schema, gaps, whole=whole))
+    return schema, replace(data, slots=schema.slots), notes

@@ -1,0 +1,70 @@
+"""How a table's rows lie in time: which series they belong to, and the step between them."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from foldfit.blocks.rows import Floats, Indices, Mask
+
+YEAR = 365.2425  # days
+
+
+def label_rows(values: Floats) -> tuple[Floats, Indices]:
+    """The different rows of a matrix, in order, and each row's place among them."""
+    labels = np.zeros(len(values), np.intp)
+    for place, column in enumerate(values.T):
+        distinct, ranks = np.unique(column, return_inverse=True)
+        labels = labels * len(distinct) + ranks
+        if place:
+            labels = np.unique(labels, return_inverse=True)[1]
+    examples = np.zeros(labels.max() + 1, np.intp)
+    examples[labels] = np.arange(len(labels))
+    return values[examples], labels
+
+
+class RowFinder:
+    """Finds rows among those that `label_rows` gave."""
+
+    def __init__(self, table: Floats) -> None:
+        self._values = [np.unique(column) for column in table.T]
+        self._codes = self._encode(table)
+
+    def _encode(self, rows: Floats) -> Indices:
+        codes, known = np.zeros(len(rows), np.intp), np.ones(len(rows), bool)
+        for values, column in zip(self._values, rows.T, strict=True):
+            ranks = values[:-1].searchsorted(column)
+            codes, known = codes * len(values) + ranks, known & (values[ranks] == column)
+        return np.where(known, codes, -1)
+
+    def __call__(self, rows: Floats) -> Indices:
+        """-1 for a row that is not there."""
+        places = self._codes[:-1].searchsorted(codes := self._encode(rows))
+        return np.where(self._codes[places] == codes, places, -1)
+
+
+@dataclass(frozen=True)
+class Timeline:
+    """Slots are columns of the schema's matrix. Times are in days if they are `dated`."""
+
+    slots: list[int]  # the time, and any finer part of it, such as an hour in a column of its own
+    units: list[float]  # what one of each is worth
+    origins: list[float]  # the value of each that adds nothing
+    dated: bool
+    step: float  # the usual one within a series
+    year: float  # its length, or 0 if the times' unit is unknown
+    keys: list[int]  # the slots that tell the series apart
+    series: Floats  # their values, a row for each
+
+    def times(self, x: Floats) -> Floats:
+        return np.asarray((x[:, self.slots] - self.origins) @ self.units)
+
+    @cached_property
+    def _finder(self) -> RowFinder:
+        return RowFinder(self.series)
+
+    def series_of(self, x: Floats) -> Indices:
+        return self._finder(x[:, self.keys])
+
+    def is_new(self, x: Floats) -> Mask:
+        return self.series_of(x) < 0

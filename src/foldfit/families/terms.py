@@ -1,0 +1,169 @@
+"""The terms of a structural model: every way in which two rows of a table in time may be close.
+
+A term ties together the rows that agree in its keys, more tightly the nearer they are along one
+coordinate. It offers a few shapes of covariance, and the likelihood gives each a size, often none.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from foldfit.blocks.rows import Floats, Rows
+from foldfit.encoding.schema import Slots
+from foldfit.encoding.timeline import YEAR, Timeline, label_rows
+from foldfit.families.history import clock, periods_of
+from foldfit.graph.building import picked
+from foldfit.graph.nodes import INPUT, Missing, Node
+from foldfit.graph.series import Calendar, Phase
+from foldfit.process.chains import Exponentials
+
+_MOST_COLUMNS, _MOST_CROSSED = 16, 6  # that have effects; and that may differ by series or hour
+_FEW_VALUES = 8  # of a number, up to which each has an effect of its own
+_SCREENED_ROWS = 20_000
+_FOREVER = 10  # times the span: a length at which a process is a random walk, and does not return
+_SPANNED = 1.05  # periods, from which a season can be told from the level
+
+
+def _rough(length: float) -> Exponentials:
+    """An Ornstein-Uhlenbeck process."""
+    return Exponentials(np.ones(1), np.array([length]))
+
+
+def _smooth(length: float, memory: float) -> Exponentials:
+    """One whose slope is such a process, and so is damped over `length`."""
+    return Exponentials(np.array([memory, -length]) / (memory - length), np.array([memory, length]))
+
+
+_CONSTANT = _rough(np.inf)
+
+
+@dataclass(frozen=True)
+class Term:
+    name: str  # for people. Several terms may make up one thing.
+    keys: list[Node]
+    along: Node | None
+    shapes: list[Exponentials]
+
+
+def _screened(slots: Slots, timeline: Timeline, rows: Rows) -> list[int]:
+    """The other columns, those first that best explain the target's changes within a series."""
+    calendar = f"{slots.column_of(timeline.slots[0])} ("
+    names = [*slots.numbers, *slots.categories]
+    coded = dict(slots.coded("dense", "identifier"))
+    others = [
+        slot
+        for slot in (*range(len(slots.numbers)), *coded)
+        if slot not in (*timeline.slots, *timeline.keys, *slots.ignored)
+        and not (timeline.dated and names[slot].startswith(calendar))
+    ]
+    order = np.lexsort([timeline.times(rows.x), timeline.series_of(rows.x)])[-_SCREENED_ROWS:]
+    y, scores = rows.y[order, 0], {}
+    for slot in others:
+        values = rows.x[order, slot]
+        if len(np.unique(rows.x[:_SCREENED_ROWS, slot])) < 2:
+            continue
+        bins = values if slot in coded else np.sort(values).searchsorted(values) * 8 // len(y)
+        labels = label_rows(bins[:, None])[1]
+        counts = np.bincount(labels)
+        explained = np.diff((np.bincount(labels, y) / counts)[labels])
+        fit = (explained @ np.diff(y)) ** 2 / (explained @ explained + 1e-300)
+        scores[slot] = fit * max(1 - 4 * len(counts) / len(y), 0.01)
+    return sorted(scores, key=lambda slot: -scores[slot])[:_MOST_COLUMNS]
+
+
+class Terms:
+    """Those that suit some rows. The first is the drift of each series."""
+
+    def __init__(self, slots: Slots, timeline: Timeline, rows: Rows) -> None:
+        self.slots, self.timeline, self.rows = slots, timeline, rows
+        self.time, self.step = clock(timeline, rows.x), timeline.step
+        self.span = max(float(np.ptp(timeline.times(rows.x))), self.step)
+        self.series = [picked([slot]) for slot in timeline.keys]
+        self.periods: list[float] = []
+        self.hour: list[Node] = []
+        seasons = list(self._calendar() if timeline.dated else self._cycles())
+        # What all series share, what those with one key in common share, and what is their own.
+        halves = [[key] for key in self.series] * (len(self.series) > 1)
+        scopes = [self.series, *halves, *[[]] * bool(self.series)]
+        self.all = [self._drift(scope) for scope in scopes]
+        self.all += [
+            Term(own.name, scope + own.keys, own.along, own.shapes)
+            for own in seasons
+            for scope in scopes
+        ]
+        self.all += self._effects()
+
+    def _drift(self, keys: list[Node]) -> Term:
+        step, forever = self.step, _FOREVER * self.span
+        passing = [step * n for n in (2, 12, 80, 600) if n == 2 or step * n < self.span / 6]
+        passing += [step / 100] * (len(keys) < len(self.series))  # a shock to many series at once
+        trends = [_smooth(self.span / n, forever) for n in (0.5, 12)]
+        shapes = [_CONSTANT, _rough(forever), *trends, *map(_rough, passing)]
+        return Term("level", keys, self.time, shapes)
+
+    def _season(self, name: str, keys: list[Node], period: float) -> Term:
+        """An effect for each phase, which may change slowly, or from one season to the next."""
+        self.periods.append(period)
+        quick = [_rough(4 * period)] * (self.span > 12 * period)
+        return Term(name, keys, self.time, [_CONSTANT, _rough(2 * self.span), *quick])
+
+    def _cycles(self) -> Iterator[Term]:
+        last = float(self.timeline.times(self.rows.x).max())
+        for steps in periods_of(self.timeline, self.rows):
+            if self.span >= _SPANNED * steps * self.step:
+                phase, name = Phase([self.time], last, self.step, steps), f"{steps} steps"
+                yield self._season(name, [phase], steps * self.step)
+                if steps > 12:
+                    yield Term(name, [], phase, [_smooth(steps / 12, steps / 3)])
+
+    def _calendar(self) -> Iterator[Term]:
+        def part(name: str) -> Node:
+            return Calendar([self.time], name)
+
+        step, span, date = self.step, self.span, part("day of year")
+        if step < 1 and span >= 2:
+            minutes = part("minute")
+            on_grid = len(np.unique(minutes.predict(self.rows.x[:_SCREENED_ROWS]))) <= 96
+            self.hour = [minutes if on_grid else Phase([self.time], 0.0, 1 / 24, 24)]
+            yield self._season("day", self.hour, 1)
+            for days in [[], [part("weekend")], [part("weekday")]][: 3 if span >= 8 else 1]:
+                yield Term("day", days, minutes, [_smooth(60, 240)])
+            if span >= 8:
+                yield self._season("week", [*self.hour, part("weekend")], 7)
+                yield Term("week", [*self.hour, part("weekday")], None, [_CONSTANT])
+        if step < 4 and span >= 8:
+            yield self._season("week", [part("weekday")], 7)
+        if step < 10 and span >= 100:
+            yield Term("month", [], part("day of month"), [_rough(2)])
+        if span < _SPANNED * YEAR or step > YEAR / 1.5:
+            return
+        if step >= 27:
+            yield self._season("year", [part("month")], YEAR)
+            return
+        self.periods.append(YEAR)
+        sharp = [_rough(0.1), _rough(3)] if step < 4 else [_rough(step), _smooth(step / 3, step)]
+        yield Term("year", [], date, [*sharp, _smooth(20, 90)])
+        if step < 4:
+            yield Term("year", [part("weekday of year")], None, [_CONSTANT])
+            yield Term("year", [*self.hour, part("weekend")], date, [_smooth(20, 90)])
+
+    def _effects(self) -> Iterator[Term]:
+        count, crossings = len(self.slots.numbers), [own for own in (self.series, self.hour) if own]
+        for rank, slot in enumerate(_screened(self.slots, self.timeline, self.rows)):
+            values: Floats = self.rows.x[:, slot]
+            if (blank := np.isnan(values)).any():
+                yield Term("", [Missing([INPUT], np.array([slot]))], None, [_CONSTANT])
+            known, crossed = values[~blank], crossings * (rank < _MOST_CROSSED)
+            column = picked([slot], [float(np.median(known)) if slot < count else -1.0])
+            distinct = len(np.unique(known[:_SCREENED_ROWS]))
+            if slot >= count or distinct <= _FEW_VALUES:
+                drifts = slot >= count and rank < _MOST_CROSSED
+                walk = [_rough(_FOREVER * self.span)] * drifts
+                yield Term("", [column], self.time if drifts else None, [_CONSTANT, *walk])
+                yield from (Term("", [*own, column], None, [_CONSTANT]) for own in crossings)
+            if slot < count and distinct > 2:
+                width = float(np.ptp(np.quantile(known, [0.01, 0.99])) or np.ptp(known))
+                line, curve = _smooth(3 * width, 10 * width), _smooth(width / 5, width)
+                yield Term("", [], column, [line, curve])
+                yield from (Term("", own, column, [line]) for own in crossed)
