@@ -99,7 +99,8 @@ class Terms:
         passing = [step * n for n in (2, 12, 80, 600) if n == 2 or step * n < self.span / 6]
         passing += [step / 100] * (len(keys) < len(self.series))  # a shock to many series at once
         trends = [_smooth(self.span / n, forever) for n in (0.5, 12)]
-        shapes = [_CONSTANT, _rough(forever), *trends, *map(_rough, passing)]
+        swells = [_smooth(2 * step, 8 * step)] * (step < 1 and self.timeline.dated)
+        shapes = [_CONSTANT, _rough(forever), *trends, *swells, *map(_rough, passing)]
         return Term("level", keys, self.time, shapes)
 
     def _season(self, name: str, keys: list[Node], period: float) -> Term:
@@ -134,6 +135,7 @@ class Terms:
                 yield Term("week", [*self.hour, part("weekday")], None, [_CONSTANT])
         if step < 4 and span >= 8:
             yield self._season("week", [part("weekday")], 7)
+            yield self._season("week", [part("weekend")], 7)
         if step < 10 and span >= 100:
             yield Term("month", [], part("day of month"), [_rough(2)])
         if span < _SPANNED * YEAR or step > YEAR / 1.5:
@@ -147,6 +149,7 @@ class Terms:
         if step < 4:
             yield Term("year", [part("weekday of year")], None, [_CONSTANT])
             yield Term("year", [*self.hour, part("weekend")], date, [_smooth(20, 90)])
+            yield Term("year", [part("weekend")], date, sharp)
 
     def _effects(self) -> Iterator[Term]:
         count, crossings = len(self.slots.numbers), [own for own in (self.series, self.hour) if own]
@@ -166,4 +169,4 @@ class Terms:
                 width = float(np.ptp(np.quantile(known, [0.01, 0.99])) or np.ptp(known))
                 line, curve = _smooth(3 * width, 10 * width), _smooth(width / 5, width)
                 yield Term("", [], column, [line, curve])
-                yield from (Term("", own, column, [line]) for own in crossed)
+                yield from (Term("", own, column, [line, *[curve] * (own is self.hour)]) for own in crossed)
