@@ -2,9 +2,11 @@
 
 options              what was asked
 preparing            the usable rows as one matrix, with `checks` for warnings
+series               the series in a table that has a time, and their step
 policy               which candidates suit a table, and every threshold of the search
 tuning, contest      each candidate's best setting; their leaderboard, and the choice or blend
 training             an honest test of that whole procedure, then the refit
+horizons, outlook    a forecast's cut-offs and errors by distance; what the report draws of it
 streaming/           blocks for tables that do not fit in memory
 summary, explain     what is said of the model
 applying, surprises  predicting and scoring new tables

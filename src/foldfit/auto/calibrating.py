@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 
+from foldfit.auto.horizons import distances, widening
 from foldfit.blocks.rows import Floats, totals
 from foldfit.encoding.dataset import Dataset, Tested
 from foldfit.encoding.schema import Schema
@@ -11,7 +12,7 @@ from foldfit.families.bounds import Bounds
 from foldfit.families.spread import Clues
 from foldfit.graph.building import added, level_sum
 from foldfit.graph.intervals import Intervals
-from foldfit.graph.nodes import INPUT, Affine, Missing, Node
+from foldfit.graph.nodes import INPUT, Affine, Missing, Node, Product
 
 _MOST_ROWS = 20_000
 _FEWEST_LOPSIDED = 60  # rows, below which each side's quantile would rest on one or two
@@ -65,12 +66,17 @@ def _doubt(schema: Schema, importance: dict[str, float]) -> Node | None:
 
 
 def calibrate(
-    tested: Tested, schema: Schema, importance: dict[str, float], bounds: Bounds
+    tested: Tested, schema: Schema, importance: dict[str, float], bounds: Bounds, every: Dataset
 ) -> Intervals:
+    """`every` has the rows of the final model."""
     order = np.argsort(tested.data.draws, kind="stable")[:_MOST_ROWS]
     data, predictions = tested.data.take(order), tested.predictions[order]
     ranked = [slot for name in importance for slot in schema.slots_of[name]]
     size, sizes = Clues.of(data, predictions, ranked).error_size(data.y - predictions)
+    if tested.origins is not None:
+        ahead = distances(tested)[order]
+        growth, factors = widening(every, ahead, (data.y - predictions) / sizes)
+        size, sizes = Product([size, growth]), sizes * factors
     ratios, weights = (data.y - predictions) / sizes, data.rows.weights
     power = 0.0 if weights is None else _weight_power(ratios, weights)
     return Intervals(

@@ -23,6 +23,7 @@ from foldfit.families.effects import scaled_to_a_line
 from foldfit.families.family import Search
 from foldfit.families.filling import Filling
 from foldfit.families.formula import Formula
+from foldfit.families.history import Forecaster
 from foldfit.families.steps import Rates
 from foldfit.graph.building import picked
 from foldfit.graph.nodes import Clip, Node, Product
@@ -108,6 +109,26 @@ class Contest:
             built.append(Built(members, node, bounds))
         return built
 
+    def rule_predictions(
+        self, schema: Schema, blocks: Blocks, x: Floats, together: Together = side_by_side
+    ) -> dict[str, Floats]:
+        """By each of the rules that a forecast is compared with."""
+        names = [own.name for own in policy.rules(self.search.data)]
+        alone = {
+            entry.family.name: replace(self, shares={entry.family.name: 1.0})
+            for entry in self.entries
+            if entry.family.name in names
+        }
+        return {
+            name: own.build(schema, [blocks], together)[0].node.predict(x)
+            for name, own in alone.items()
+        }
+
+    @property
+    def follows_series(self) -> list[bool]:
+        """For each winner."""
+        return [isinstance(FAMILIES[name], Forecaster) for name in self.shares]
+
     def leaderboard(self, built: Built) -> list[dict[str, Any]]:
         search, slots = self.search, self.search.data.slots
         adjusted = {name: member.adjusted for name, member in built.members.items()}
@@ -118,7 +139,9 @@ class Contest:
             if slots.texts and settings and entry.family.textbook:  # which by name splits no text
                 settings["text"] = [text.name for text in slots.texts]
             square = squared.error(entry.predictions) if entry.aim else entry.error
-            lines.append((entry.family.name, settings and settings | held, square, entry.error))
+            if settings and not isinstance(entry.family, Forecaster):
+                settings |= held
+            lines.append((entry.family.name, settings, square, entry.error))
         if self.blend:
             found = self.predictions(self.blend)
             lines.append((BLEND, self.blend, squared.error(found), search.judge.error(found)))
@@ -219,6 +242,7 @@ def run_contest(
     by_sums = options.loss.is_quadratic and data.exposures is None
     if every_row and textbook and by_sums and all(isinstance(own, Formula) for own in families[1:]):
         errors_of, ties = every_row[0], ties_of(search, every_row[1])
+    families += [own for own in policy.rules(data) if own not in families]
     entries = [tune(own, search, ties, blends=blends, every_row=errors_of) for own in families]
     return decide(entries, ties, options)
 

@@ -94,8 +94,8 @@ def _time_in_words(timeline: Timeline, time: float) -> str:
     return text.removesuffix(" 00:00")
 
 
-def describe(tested: Tested, loss: Loss, rules: dict[str, Floats]) -> dict[str, Any]:
-    """The `forecast` object of a summary. `rules` has their predictions of the tested rows."""
+def describe(tested: Tested, loss: Loss) -> dict[str, Any]:
+    """The `forecast` object of a summary."""
     data, ahead, timeline = tested.data, distances(tested), tested.data.slots.timeline
     assert timeline and tested.origins is not None
     weights = data.rows.all_weights
@@ -126,5 +126,5 @@ def describe(tested: Tested, loss: Loss, rules: dict[str, Floats]) -> dict[str, 
             }
             for rows in (bands == band for band in np.unique(bands))
         ],
-        "baselines": {name: errors(own) for name, own in rules.items()},
+        "baselines": {name: errors(own) for name, own in (tested.rules or {}).items()},
     }

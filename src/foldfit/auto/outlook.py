@@ -42,12 +42,8 @@ def _future(schema: Schema, data: Dataset, horizon: float) -> Floats | None:
 
 
 def _name(schema: Schema, key: Floats) -> str:
-    assert schema.timeline
-    columns = (schema.owners[slot] for slot in schema.timeline.keys)
-    return ", ".join(
-        f"{column.name} {column.levels[int(value)] if column.levels else f'{value:.15g}'}"
-        for column, value in zip(columns, key, strict=True)
-    )
+    pairs = zip((schema.owners[slot] for slot in schema.series_keys), key, strict=True)
+    return schema.series_name({c.name: c.levels[int(own)] if c.levels else own for c, own in pairs})
 
 
 def outlook(
@@ -66,10 +62,9 @@ def outlook(
         x, forecast = tested.data.rows.x[latest], tested.predictions[latest]
     else:
         origin, forecast = float(timeline.times(data.rows.x).max()), node.predict(x)
-    known = data.rows if tested.method != "file" else tested.data.rows
-    known_x, known_y = known.x, known.y[:, 0]
+    known_x, known_y = data.rows.x, data.y
     if tested.method == "file":
-        known_x, known_y = np.vstack([data.rows.x, known_x]), np.append(data.y, known_y)
+        known_x, known_y = np.vstack([known_x, tested.data.rows.x]), np.append(known_y, tested.data.y)
     shown = timeline.times(known_x) > origin - _HISTORY * horizon
     known_x, known_y = known_x[shown], known_y[shown]
     # Points that would crowd the plot are averaged, by day if they are hours.

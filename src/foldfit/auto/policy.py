@@ -8,6 +8,7 @@ from collections.abc import Callable
 from foldfit.encoding.dataset import Dataset
 from foldfit.families import FAMILIES, Family
 from foldfit.families.blocks import Blocks, InMemory
+from foldfit.families.history import Forecaster
 from foldfit.families.naive import season_of
 from foldfit.families.pairing import Pairing, categories
 from foldfit.losses import Loss
@@ -59,7 +60,7 @@ MOST_REPEATED_SHARE = 0.75  # of a large table's rows: with more ties in time it
 HORIZON_SHARE = 0.1  # of the times, that are forecast from each cut-off
 # The furthest that people usually look ahead, in days, by the longest step that it is for.
 HORIZONS = {0.9: 31, 4: 92, 27: 183, 200: 731}
-CUT_OFFS, CUT_OFFS_OF_LARGE = 5, 3
+CUT_OFFS, CUT_OFFS_OF_LARGE = 5, 3  # each costs a fit
 
 # The candidates
 MOST_POLYNOMIAL_COLUMNS, ROWS_FOR_A_COLUMN = 60, 6  # beyond these, ridge has all that it can bear
@@ -138,6 +139,12 @@ _SUITS: dict[str, Callable[[Dataset], bool]] = {
     "structural": _is_series,
     **dict.fromkeys(["spline", "radial", "kernel"], lambda _: False),  # the flexible do better
 }
+
+
+def rules(data: Dataset) -> list[Family]:
+    """Those that a forecast is compared with, whatever models were asked for."""
+    every = (own for own in FAMILIES.values() if isinstance(own, Forecaster) and own.is_rule)
+    return [own for own in every if _SUITS.get(own.name, _is_series)(data)]
 
 
 def candidates(data: Dataset, loss: Loss, *, is_sample: bool) -> list[Family]:

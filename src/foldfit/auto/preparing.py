@@ -39,6 +39,7 @@ class Prepared:
     schema: Schema
     data: Dataset
     summary: dict[str, Any]  # its first entries, with `notes` and `warnings` so far
+    whole: bool = True  # unless the rows are a sample
 
 
 def check_enough(usable: int, read: int, source: str, target: str) -> None:
@@ -96,7 +97,7 @@ def prepare(
             *checks.about_table(data, schema),
         ],
     }
-    return Prepared(schema, data, summary)
+    return Prepared(schema, data, summary, whole=not census)
 
 
 def prepare_table(source: Source, options: Options) -> Prepared:

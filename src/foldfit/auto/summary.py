@@ -6,9 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from foldfit.auto import checks, explain
+from foldfit.auto import checks, explain, horizons
 from foldfit.auto.calibrating import calibrate
 from foldfit.auto.contest import Built, Contest
+from foldfit.auto.outlook import outlook
 from foldfit.auto.preparing import Prepared
 from foldfit.encoding.dataset import Dataset, Tested
 from foldfit.encoding.schema import Schema
@@ -49,7 +50,8 @@ def _baseline_rmse(data: Dataset, tested: Dataset) -> float:
 
 def _notes(contest: Contest, built: Built, schema: Schema) -> Iterator[str]:
     search, bounds = contest.search, built.bounds
-    if held := [search.data.slots.numbers[slot] for slot in search.data.slots.ignored]:
+    held = [search.data.slots.numbers[slot] for slot in search.data.slots.ignored]
+    if held and not all(contest.follows_series):
         yield (
             "trends that repeat a date's, failed on later rows or were named are held level: "
             f"{listing(held)}"
@@ -82,7 +84,7 @@ def conclude(
         if member.fault:
             raise member.fault
     importance, test = explain.importance(quick, schema, data), test_figures(tested, loss)
-    leaderboard = contest.leaderboard(built)
+    leaderboard, tested = contest.leaderboard(built), horizons.with_origins(tested, data)
     summary: dict[str, Any] = prepared.summary | {
         "leaderboard": leaderboard,
         "chosen_by": contest.search.judge.loss.name,
@@ -102,7 +104,7 @@ def conclude(
         *summary.pop("warnings"),
         *checks.about_test(tested, schema, test, contest.chosen),
     ]
-    pictures = {
+    pictures: dict[str, Any] = {
         "curves": {entry.family.name: entry.curve for entry in contest.entries if entry.curve},
         "effects": explain.effects(
             quick, schema, data, [n for n, size in importance.items() if size]
@@ -110,5 +112,9 @@ def conclude(
     }
     shown = np.argsort(tested.data.draws, kind="stable")[:_SHOWN_ROWS]
     points = {"actual": tested.data.y[shown], "predicted": tested.predictions[shown]}
-    intervals = calibrate(tested, schema, importance, built.bounds)
+    intervals = calibrate(tested, schema, importance, built.bounds, data)
+    if tested.origins is not None:
+        summary["forecast"], whole = horizons.describe(tested, loss), prepared.whole
+        pictures["forecasts"] = outlook(schema, data, tested, quick, intervals, whole=whole)
+        schema = horizons.with_horizon(schema, tested)
     return Fitted(schema, built.node, intervals, plain_json(summary), plain_json(pictures) | points)

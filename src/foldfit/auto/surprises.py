@@ -18,15 +18,22 @@ class Surprises:
         self.blank, self.outside, self.unseen = np.zeros((3, len(schema.columns)), np.intp)
         self.examples: dict[str, list[str]] = {}
         self.matches: dict[str, tuple[str, str]] = {}
+        self.too_far, self.in_new_series, self.new_series = 0, 0, ""
 
     def add(self, typed: pl.DataFrame, x: Floats) -> Mask:
         """Returns which rows are extrapolated."""
         schema, flags = self.schema, self.schema.extrapolated(x)
         self.rows += len(x)
         self.flagged += int(np.count_nonzero(flags.any(axis=1)))
+        if schema.timeline and (is_new := schema.timeline.is_new(x)).any():
+            self.in_new_series += int(is_new.sum())
+            first = typed.row(int(is_new.argmax()), named=True)
+            self.new_series = self.new_series or schema.series_name(first)
         for place, column in enumerate(schema.columns):
             cells = typed[column.name]
             self.outside[place] += np.count_nonzero(flags[:, place])
+            if column.horizon is not None:
+                self.too_far += int(np.sum(x[:, schema.slots.trend] > column.usual_range[1]))
             if blanks := cells.null_count():
                 self.blank[place] += blanks
                 flags[:, place] |= cells.is_null().to_numpy() & (not column.blank_share)
@@ -47,6 +54,13 @@ class Surprises:
             f"Column {name!r} has {listing([cell])}, taken for the level {listing([level])}."
             for name, (cell, level) in self.matches.items()
         ]
+        if self.in_new_series:
+            warnings.append(
+                f"{self.in_new_series:,} of {self.rows:,} rows are of a series that training did "
+                f"not have, such as {listing([self.new_series])}. They get the pattern that the "
+                "series share, and may be far off: check the spelling."
+            )
+        keys = [self.schema.owners[slot] for slot in self.schema.series_keys]
         for place, column in enumerate(self.schema.columns):
             blank, unseen = self.blank[place], self.unseen[place]
             if blank == self.rows >= _FEWEST_REFUSED_ROWS and not column.blank_share:
@@ -69,16 +83,20 @@ class Surprises:
                     f"{self.rows:,} rows, such as {listing(self.examples[column.name])}. They "
                     "say nothing to the model: check the spelling."
                 )
-            elif unseen:
+            elif unseen and not any(column is key for key in keys):
                 warnings.append(
                     f"Column {column.name!r} has levels unseen in training in {unseen:,} of "
                     f"{self.rows:,} rows, such as {listing(self.examples[column.name])}. They "
                     "count as an average level: check the spelling."
                 )
-        if self.flagged:
-            names = (
-                c.name for c, count in zip(self.schema.columns, self.outside, strict=True) if count
+        names = [c.name for c, count in zip(self.schema.columns, self.outside, strict=True) if count]
+        if self.flagged and self.flagged == self.too_far and names == [self.schema.time]:
+            warnings.append(
+                f"{self.flagged:,} of {self.rows:,} rows are extrapolated: their {listing(names)} "
+                "is further ahead than the forecasts were tested. Trust them less, or fit again "
+                "with later rows."
             )
+        elif self.flagged:
             warnings.append(
                 f"{self.flagged:,} of {self.rows:,} rows are extrapolated: they lie well outside "
                 f"the usual training values of {listing(names)}. Check the units, and trust "

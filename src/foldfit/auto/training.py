@@ -6,6 +6,7 @@ import numpy as np
 
 from foldfit.auto import policy
 from foldfit.auto.contest import Built, Contest, run_contest
+from foldfit.auto.horizons import rolling_splits
 from foldfit.auto.options import Options
 from foldfit.auto.preparing import Prepared, read_test_file
 from foldfit.auto.summary import conclude
@@ -90,6 +91,43 @@ def _nested(prepared: Prepared, options: Options) -> Trial:
     return Trial(tested, final, last)
 
 
+def _rolling(prepared: Prepared, options: Options) -> Trial:
+    """A forecast from each of several cut-offs, by a model that has seen nothing after it.
+
+    A small table is searched afresh at each. A larger one is searched at the first, and again at
+    the end unless it is large.
+    """
+    data, timeline = prepared.data, prepared.schema.timeline
+    assert timeline
+    small, large = len(data) < policy.NESTED_BELOW, len(data) > policy.LARGE_SERIES
+    splits = rolling_splits(data, policy.CUT_OFFS_OF_LARGE if large else policy.CUT_OFFS)
+    splits = [Split(own.train, own.test[: policy.MOST_TEST_ROWS // len(splits)]) for own in splits]
+
+    def forecast(split: Split) -> dict[str, Floats]:
+        train, x = data.take(split.train), data.rows.x[split.test]
+        contest, schema = first or run_contest(train, options), prepared.schema
+        schema, blocks = schema.ranging_over(train.rows.x), InMemory(train)
+        found = {
+            "origins": np.full(len(x), timeline.times(train.rows.x).max()),
+            "predictions": contest.build(schema, [blocks])[0].node.predict(x),
+        }
+        advance(1)
+        return found | contest.rule_predictions(schema, blocks, x)
+
+    with progress.task("Choosing and testing", len(splits) + 2) as advance:
+        first = None if small else run_contest(data.take(splits[0].train), options)
+        advance(1)
+        each = list(map(forecast, splits)) if large else parallel_map(forecast, splits)
+        contest = first if first and large else run_contest(data, options)
+        final = Outcome(contest, contest.build(prepared.schema, [InMemory(data)])[0])
+    order = np.argsort(rows := np.concatenate([split.test for split in splits]))
+    shared = [name for name in each[0] if all(name in own for own in each)]
+    found = {name: np.concatenate([own[name] for own in each])[order] for name in shared}
+    predictions, origins = found.pop("predictions"), found.pop("origins")
+    tested = Tested(data.take(rows[order]), predictions, "rolling", origins, found)
+    return Trial(tested, final, final)
+
+
 def _is_lucky_draw(losses: Floats, tested: float) -> bool:
     """Whether so few rows carry these losses that a test of so many would hang on which it has."""
     return telling_rows(losses) / len(losses) * tested < policy.FEWEST_TELLING_ROWS
@@ -103,15 +141,17 @@ def _tested_once(prepared: Prepared, options: Options) -> Trial:
         versions: list[Blocks] = [InMemory(data) for data in dict.fromkeys([train, prepared.data])]
         built = contest.build(prepared.schema, versions)
         advance(3)
-        tested = Tested(test, built[0].node.predict(test.rows.x), method)
+        rules = contest.rule_predictions(prepared.schema, versions[0], test.rows.x)
+        tested = Tested(test, built[0].node.predict(test.rows.x), method, rules=rules)
         return Trial(tested, Outcome(contest, built[-1]), Outcome(contest, built[0]))
 
 
 def checked_refit(prepared: Prepared, trial: Trial) -> Outcome:
     """The refit has seen the tested rows, so it should predict them at least as well as the model
     that had not. If it does not, the reported error is not its own, and that model is kept."""
-    (data, unseen, method), (contest, built) = trial.tested, trial.final
-    if method == "file" or stores_of(built.node):
+    (data, unseen, method, *_), (contest, built) = trial.tested, trial.final
+    # A forecast from the latest rows need not suit the earlier ones.
+    if method == "file" or stores_of(built.node) or any(contest.follows_series):
         return trial.final
     data, unseen = data.take(slice(_CHECKED_ROWS)), unseen[:_CHECKED_ROWS]
     both = np.array([built.node.predict(data.rows.x), unseen])
@@ -145,7 +185,7 @@ def _needs_every_row(data: Dataset, loss: Loss) -> bool:
 def _holds(trial: Trial) -> bool:
     """Whether the errors of the test and of the folds, which the target alone does not show, are
     spread over enough rows. With a nearly exact fit it matters little which are largest."""
-    (test, predictions, _), contest = trial.tested, trial.final.contest
+    (test, predictions, *_), contest = trial.tested, trial.final.contest
     validation = contest.search.validation
     losses = [test.rows.all_weights * validation.loss.value(test.y, predictions)]
     if contest.entries[0].aim:
@@ -159,6 +199,9 @@ def _holds(trial: Trial) -> bool:
 def train(prepared: Prepared, options: Options) -> Fitted:
     data, loss, given = prepared.data, options.loss, options.test is not None
     check_splittable(data, options)
+    if prepared.schema.timeline and not given:
+        tested, (contest, built), _ = _rolling(prepared, options)
+        return conclude(prepared, tested, contest, built, built.node)
     trial = None if not given and _needs_every_row(data, loss) else _tested_once(prepared, options)
     if trial is None or not (given or _holds(trial)):
         trial = _nested(prepared, options)

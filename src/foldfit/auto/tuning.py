@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from foldfit.auto import policy
+from foldfit.auto.horizons import rolling_splits
 from foldfit.blocks.paths import SplitPath
 from foldfit.blocks.rows import Floats, Split, Splits, tested_rows
 from foldfit.encoding.dataset import Dataset
@@ -29,7 +30,9 @@ def folds_of(data: Dataset, folds: int, most: int | None = None) -> Splits:
     """With `most` rows tested, further folds would cost more than they tell, and are skipped."""
     timed = data.layout.times is not None
     count = min(folds, data.layout.units - timed)
-    splits = data.layout.folds(count, FOLD_SHUFFLE)
+    in_series = data.slots.timeline is not None
+    splits = rolling_splits(data, count) if in_series else data.layout.folds(count, FOLD_SHUFFLE)
+    count = len(splits)
     if most is not None and sum(map(len, tested_rows(splits))) > most:
         # The last folds of a time series are most like what comes next.
         wanted = max(-(-most // len(splits[count - 1].test)), policy.FEWEST_LATER_FOLDS * timed)

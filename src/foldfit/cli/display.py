@@ -111,6 +111,11 @@ def _model(summary: dict[str, Any], *, in_full: bool) -> None:
     print()
     errors(summary["test"], summary["target"])
     _wrapped(wording.against_baseline(summary))
+    if "forecast" in summary:
+        print()
+        _heading("Error by distance ahead")
+        _wrapped(wording.forecast_tests(summary["forecast"]))
+        _table(wording.by_distance(summary), range(1, 5))
 
 
 def fit(summary: dict[str, Any], out: Path, report: Path | None) -> None:

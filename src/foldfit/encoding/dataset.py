@@ -88,6 +88,8 @@ class Tested(NamedTuple):
     data: Dataset
     predictions: Floats
     method: str
+    origins: Floats | None = None  # of a forecast: for each row, the last time that it had seen
+    rules: dict[str, Floats] | None = None  # and the predictions of the simple rules
 
 
 def _digest(text: str) -> int:

@@ -167,6 +167,8 @@ class Records:
             x[:, self._schema.text_slots(column)] = list(map(text.encode_one, cells))
             if self._schema.is_unseen(column, x).any():
                 return None
+        if (timeline := self._schema.timeline) and timeline.keys and timeline.is_new(x).any():
+            return None
         for column in self._seasonal:
             if column.is_out_of_season(x[:, self._schema.slot_of[column.name]]).any():
                 return None

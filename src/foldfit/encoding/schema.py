@@ -326,6 +326,18 @@ class Schema:
         ]
         return replace(self, columns=columns)
 
+    @property
+    def series_keys(self) -> list[int]:
+        return self.timeline.keys if self.timeline else []
+
+    def series_name(self, cells: dict[str, Any]) -> str:
+        """From a row's cells, by column."""
+        named = ((own.name, cells[own.name]) for own in map(self.owners.__getitem__, self.series_keys))
+        return ", ".join(
+            f"{name} {cell:.15g}" if isinstance(cell, float) else f"{name} {cell or BLANK_LEVEL}"
+            for name, cell in named
+        )
+
     def level_names(self, slot: int) -> list[str]:
         owner = self.owners[slot]
         return owner.levels or ["Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun"]

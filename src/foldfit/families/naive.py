@@ -58,12 +58,13 @@ class LastSeason(Forecaster):
     sentence = "the value of each series at the same time one season earlier"
     is_rule = True
 
-    def prepare(self, search: Search) -> None:
+    def grid(self, search: Search) -> list[Settings]:
         if not season_of(self.timeline(search.data), search.data.rows):
             raise InputError(
                 "The last season model needs a season, and these times show none: they are years, "
                 "or nothing repeats in them. Ask for 'last value' instead."
             )
+        return [{}]
 
     def fit(self, search: Search, settings: Settings, blocks: Blocks) -> Member:
         timeline, rows = self.timeline(search.data), self.history(blocks)

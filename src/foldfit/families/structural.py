@@ -93,7 +93,8 @@ def _standardised(y: Floats) -> tuple[Floats, float, float]:
 
 
 def _learn(terms: Terms, transforms: list[Transform]) -> dict[str, Learned]:
-    """For the likeliest transform. Zeros have no density to compare, so then for each."""
+    """For the likeliest transform and the log, whose effects may multiply even where the noise
+    does not. Zeros have no density to compare, so then for each."""
     shapes, y = [shape for term in terms.all for shape in term.shapes], terms.rows.y[:, 0]
     count = int(np.clip(_MOST_CELLS / len(shapes) / _BLOCK_ROWS**2, 4, _MOST_BLOCKS))
     noise = _noise(terms.rows)
@@ -111,7 +112,8 @@ def _learn(terms: Terms, transforms: list[Transform]) -> dict[str, Learned]:
         slopes = np.log((power or 1) / spread) + (power - 1) * np.log(sizes)
         trials[own.name] = trial.cost - slopes.sum(), scaled, trial.variances
     if min(own.floor for own in transforms) > 0:
-        trials = dict([min(trials.items(), key=lambda pair: pair[1][0])])
+        likeliest = min(trials, key=lambda name: trials[name][0])
+        trials = {name: own for name, own in trials.items() if name in (likeliest, "log")}
     return {name: learn_variances(blocks, *own[1:], _STEPS) for name, own in trials.items()}
 
 
@@ -184,9 +186,6 @@ class Structural(Forecaster):
     def _first_lesson(self, search: Search) -> _Lesson:
         data, wanted = search.data, search.fixed.get("target_transform")
         return _Lesson.of(data.slots, self.timeline(data), data.rows, wanted)
-
-    def prepare(self, search: Search) -> None:
-        search.shared(self._first_lesson)
 
     def grid(self, search: Search) -> list[Settings]:
         return [{"target_transform": name} for name in search.shared(self._first_lesson).learned]

@@ -22,6 +22,7 @@ _FEW_ROWS = 32  # below which a call to NumPy costs more than its work
 _FUNCTIONS: dict[str, Callable[[Floats], Floats]] = {
     "exp": np.exp,
     "square": np.square,
+    "sqrt": np.sqrt,
     "float32": lambda values: values.astype(np.float32).astype(np.float64),
 }
 
@@ -286,7 +287,7 @@ class Clip(Node):
 
 @dataclass(frozen=True, eq=False)
 class Function(Node):
-    """The inverse of the target's transform, or rounding."""
+    """The inverse of the target's transform, a root, or rounding."""
 
     name: str
 

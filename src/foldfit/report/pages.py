@@ -25,7 +25,7 @@ _TEMPLATES.filters["figure"] = wording.figure
 def _curve(fitted: Fitted) -> dict[str, Any] | None:
     """The model along its only column, if it has only one."""
     column, *others = fitted.schema.columns
-    if others or column.kind == "category":
+    if others or column.kind == "category" or "forecasts" in fitted.pictures:
         return None
     values = np.linspace(column.low, column.high, 200)
     cells = pl.Series(column.name, as_dates(values) if column.kind == "date" else values)
@@ -45,6 +45,8 @@ def model_page(fitted: Fitted, points: Any) -> str:
     summary, pictures, curve = fitted.summary, fitted.pictures, _curve(fitted)
     target, pairs = summary["target"], (pictures["actual"], pictures["predicted"])
     effects = [] if curve else pictures["effects"]
+    if "forecast" in summary:  # whose plots show the time's effect better
+        effects = [own for own in effects if own["column"] != fitted.schema.time]
     means = np.array([mean for shape in effects for mean in shape["mean"]] or [0.0], float)
     margin = 0.06 * (np.nanmax(means) - np.nanmin(means)) or 1.0
     limits = np.nanmin(means) - margin, np.nanmax(means) + margin
@@ -56,6 +58,10 @@ def model_page(fitted: Fitted, points: Any) -> str:
             name: plots.validation_curve(shape, measure)
             for name, shape in pictures["curves"].items()
         },
+        forecasts=[
+            (own["name"] or "History and forecast", plots.forecast(own, target, not n, wide=not n))
+            for n, own in enumerate(pictures.get("forecasts", []))
+        ],
         against_actual=plots.predicted_against_actual(*pairs, target),
         residuals=plots.residuals(*pairs, target),
         effects={shape["column"]: plots.effect(shape, target, limits) for shape in effects},

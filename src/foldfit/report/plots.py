@@ -9,6 +9,7 @@ from typing import Any
 
 import matplotlib
 import numpy as np
+from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 from matplotlib.figure import Figure
 from matplotlib.ticker import FixedLocator, LogLocator, MaxNLocator, NullLocator
 
@@ -17,6 +18,7 @@ from foldfit.errors import printable
 from foldfit.report import wording
 
 BLUE, ORANGE, GREY = "#2563a8", "#c2570c", "#6b7280"
+_FORECAST_LINES = "history", "forecast"
 _STYLE: Any = {
     "font.size": 10,
     "text.parse_math": False,
@@ -147,6 +149,24 @@ def fitted_curve(axes: Any, curve: dict[str, Any], points: Any, target: str) -> 
     axes.plot(x, curve["y"], color=ORANGE, label="prediction")
     axes.set(xlabel=_label(curve["column"]), ylabel=_label(target))
     axes.legend()
+
+
+@_plot
+def forecast(axes: Any, picture: dict[str, Any], target: str, labelled: bool) -> None:
+    kind = "date" if picture["dated"] else "number"
+    (past, actual), (times, values) = (np.array(picture[own], float) for own in _FORECAST_LINES)
+    axes.plot(_along(past, kind), actual, color=BLUE, lw=1.2, label="actual")
+    style, x = ".-" if len(times) < 15 else "-", _along(times, kind)
+    axes.plot(x, values, style, color=ORANGE, lw=1.2, label="forecast")
+    if picture["band"]:
+        band = np.array(picture["band"], float)
+        axes.fill_between(x, *band, color=ORANGE, alpha=0.2, lw=0, label="90% band")
+    if kind == "date":
+        axes.xaxis.set_major_locator(locator := AutoDateLocator(minticks=3, maxticks=6))
+        axes.xaxis.set_major_formatter(ConciseDateFormatter(locator, show_offset=False))
+    axes.set_ylabel(_label(target, 28) + ", averaged" * picture["averaged"])
+    if labelled:
+        axes.legend(ncols=3, loc="lower center", bbox_to_anchor=(0.5, 1))
 
 
 @_plot

@@ -14,6 +14,7 @@ _MEASURES = {
     "tweedie": "Tweedie deviance",
     "tempered": "deviance",
 }
+_RULES = {"last value": "the last value", "last season": "the same time one season earlier"}
 _AIMS = {
     "squared": "A prediction is the mean {target} of rows like it.",
     "absolute": "A prediction is the median {target}: half the rows like it lie below.",
@@ -58,6 +59,7 @@ def tested_on(test: dict[str, Any]) -> str:
     return {
         "nested": "{:,} rows, each left out of the whole search in turn",
         "holdout": "{:,} rows set aside from the start",
+        "rolling": "{:,} rows, each forecast from an earlier cut-off",
         "file": "{:,} rows of a separate table",
     }[test["method"]].format(test["rows"])
 
@@ -109,7 +111,45 @@ def r_squared(test: dict[str, Any]) -> str:
     return "undefined" if test["r2"] is None else f"{test['r2']:.{6 if test['r2'] > 0.999 else 3}f}"
 
 
+def _against_rules(summary: dict[str, Any], rules: dict[str, Any]) -> str:
+    key, parts = "rmse" if loss_of(summary["test"]) == "squared" else "mean_loss", []
+    for name, errors in sorted(rules.items(), key=lambda pair: pair[1][key] or 0):
+        gain = 1 - summary["test"][key] / errors[key] if errors[key] else 0.0
+        amount = "over 99%" if gain > 0.99 else f"{abs(gain):.{int(abs(gain) < 0.05)}%}"
+        verdict = f"{amount} {'less' if gain > 0 else 'more'} error than"
+        verdict = "the same error as" if abs(gain) < 0.0005 else verdict
+        parts.append(f"{verdict} {_RULES.get(name, name)} ({figure(errors[key])})")
+    return f"That is {', and '.join(parts)}."
+
+
+def forecast_tests(forecast: dict[str, Any]) -> str:
+    *earlier, last = forecast["cut_offs"]
+    ends = f"{', '.join(earlier)} and {last}" if earlier else last
+    return f"Tested up to {forecast['horizon']} ahead, from rows that end at {ends}."
+
+
+def by_distance(summary: dict[str, Any]) -> list[list[str]]:
+    """A header, and the errors for each distance ahead."""
+    loss = loss_of(summary["test"])
+    keys = {measure(loss): "mean_loss"} | {"RMSE": "rmse", "MAE": "mae"}
+    return [
+        ["ahead, up to", *keys, "rows"],
+        *(
+            [line["up_to"], *(figure(line[key]) for key in keys.values()), f"{line['rows']:,}"]
+            for line in summary["forecast"]["by_distance"]
+        ),
+    ]
+
+
 def against_baseline(summary: dict[str, Any]) -> str:
+    """For a forecast, the mean is too easy a rival to be named first."""
+    rules, sentence = summary.get("forecast", {}).get("baselines"), _against_constant(summary)
+    if not rules:
+        return sentence
+    return f"{_against_rules(summary, rules)} {sentence.replace('That is', 'It is', 1)}"
+
+
+def _against_constant(summary: dict[str, Any]) -> str:
     test, guess = summary["test"], "the same value"
     if loss_of(test) == "squared":
         error, baseline, guess = test["rmse"], summary["baseline_rmse"], "the mean"

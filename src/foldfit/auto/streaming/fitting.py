@@ -20,6 +20,7 @@ from foldfit.blocks.workers import Budget, Workers
 from foldfit.encoding.dataset import Tested
 from foldfit.families.blocks import Blocks, InMemory
 from foldfit.families.factors import Factors
+from foldfit.families.history import share_kept
 from foldfit.graph.fitted import Fitted
 from foldfit.graph.neighbours import stores_of
 from foldfit.selection.splits import FOLD_SHUFFLE
@@ -59,12 +60,19 @@ def train_streamed(
         sampled.summary["notes"] += notes_on_factors(first, contest, every)
         versions: list[Blocks] = [*[unseen] * (train is not data), every]
         built = contest.build(schema, versions, stream.together)
+        rules = contest.rule_predictions(schema, versions[0], test.rows.x, stream.together)
+        if any(contest.follows_series) and (share := share_kept(every)) < 1:
+            sampled.summary["notes"].append(
+                f"the series are followed through the latest {share:.0%} of the rows; a larger "
+                "--memory would take more"
+            )
     quick = built[-1].node
     if stores_of(quick):  # probing it would read rows from disk
         quick = contest.build(schema, [InMemory(data)])[0].node
         test = test.take(slice(policy.MOST_STORED_TEST_ROWS)) if method == "holdout" else test
     with progress.task("Testing"):
         tested = Tested(test, built[0].node.predict(test.rows.x), method)
+        tested = tested._replace(rules={name: own[: len(test)] for name, own in rules.items()})
     sampled.summary["notes"].append(
         f"streamed: the model is fitted on all {rows:,} rows; a sample of {len(data):,} gave "
         f"{steps}, the warnings and the test rows"
