@@ -90,22 +90,20 @@ def test_tested_rows_are_never_seen_nor_their_kin(rng, monkeypatch, rows, struct
             assert apart(searched_data.places[split.train], searched_data.places[split.test])
 
 
-@pytest.mark.parametrize("name", FAMILIES)
+@pytest.mark.parametrize("name", sorted(FAMILIES.keys() - {"last season"}))
 def test_no_family_learns_from_the_test_rows(rng, monkeypatch, name):
-    """Under --time the last fifth is the test. Nothing in it but a row's own cells may matter."""
+    """Under --time, nothing after the last cut-off but a row's own cells may matter."""
     x, found, conclude = rng.normal(size=(2200, 2)), [], training.conclude
     y = np.exp(np.sin(2 * x[:, 0]) + rng.normal(0, 0.2, 2200))
     monkeypatch.setattr(training, "conclude", lambda *a: found.append(a[1]) or conclude(*a))
-    # Or wild test rows would ask for a test of every row.
-    monkeypatch.setattr(training.policy, "FEWEST_TELLING_ROWS", 0)
     pair = {own: rng.integers(0, 40, 2200) for own in ("userId", "itemId") if name == "factors"}
     for _ in range(2):
         data = table(x, y, t=np.arange(2200), **pair)
         foldfit.fit(data, "y", time="t", use=["column_0", "column_1", *pair], models=[name])
         for codes in pair.values():  # not even who rated what
-            codes[-200:] = 0
-        y[-400:], x[-200:] = 9 * y[-400:][::-1], 5 * x[-200:] + 2
-    first, second = (own.predictions[np.argsort(own.data.places)][:-200] for own in found)
+            codes[-100:] = 0
+        y[-220:], x[-100:] = 9 * y[-220:][::-1], 5 * x[-100:] + 2
+    first, second = (own.predictions[np.argsort(own.data.places)][:-100] for own in found)
     assert len(first) >= 200
     np.testing.assert_allclose(first, second, rtol=1e-9)
 

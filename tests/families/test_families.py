@@ -14,10 +14,13 @@ from foldfit.auto.tuning import paths_of
 from foldfit.families import FAMILIES
 from foldfit.families.blocks import InMemory
 from foldfit.families.groundwork import Flexible
+from foldfit.families.history import Forecaster
 from foldfit.tables.sources import Source
 
 pytestmark = pytest.mark.filterwarnings("ignore::foldfit.FoldfitWarning")
-every_family = pytest.mark.parametrize("name", FAMILIES)
+every_family = pytest.mark.parametrize(
+    "name", [name for name, own in FAMILIES.items() if not isinstance(own, Forecaster)]
+)  # those need a time, and are tested in auto/test_forecasts.py
 
 
 def table(rows=300, seed=0, name=""):

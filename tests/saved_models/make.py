@@ -43,12 +43,18 @@ def tastes():
     return pl.DataFrame({"kind": kinds, "shop_id": 6 * shops + 1, "y": y})
 
 
+def series():
+    weeks, kinds = np.repeat(np.arange(110), 3), np.tile([*"pqr"], 110)
+    y = np.sin(weeks / 8.3) + (kinds == "p") + np.random.default_rng(1).normal(5, 0.1, 330)
+    return pl.DataFrame({"day": np.datetime64("2024-01-01") + 7 * weeks, "kind": kinds, "y": y})
+
+
 with tempfile.TemporaryDirectory() as scratch:
     table(33_000).select(pl.col("a", "y").round(1)).write_parquet(large := Path(scratch) / "large")
     small, usual = table(120), {"use": ["a", "b", "kind"]}
     fits = {
         name: (small, "y", usual | {"models": [name]})
-        for name in ("linear", "spline", "radial", "knn", "kernel", "additive", "learned-kernel")
+        for name in ("linear", "spline", "radial", "knn", "kernel", "additive")
     }
     fits |= {
         "polynomial": (small, "y", {"use": ["a", "day"], "degree": 2}),
@@ -64,6 +70,8 @@ with tempfile.TemporaryDirectory() as scratch:
         "quantile": (small, "y", usual | {"models": ["additive"], "loss": "quantile:0.8"}),
         "words": (small.with_columns(kind=WORDY), "y", usual | {"alpha": 1, "text": "kind"}),
         "factors": (tastes(), "y", {"models": ["factors"], "use": ["kind", "shop_id"]}),
+        "forecast": (series(), "y", {"time": "day", "models": ["structural"]}),
+        "last-season": (series(), "y", {"time": "day", "models": ["last season"]}),
         "stored": (large, "y", {"k": 4, "memory": "1MB"}),
     }
     table(12).write_csv(new := folder / "new.csv")

@@ -13,9 +13,12 @@ from foldfit.families.spread import Clues
 from foldfit.graph.building import added, level_sum
 from foldfit.graph.intervals import Intervals
 from foldfit.graph.nodes import INPUT, Affine, Missing, Node, Product
+from foldfit.losses import Loss
 
 _MOST_ROWS = 20_000
 _FEWEST_LOPSIDED = 60  # rows, below which each side's quantile would rest on one or two
+_FEWEST_LOPSIDED_UNITS = 300  # the same for a forecast, in independent rows
+_MOST_FORECAST_UNITS = 40  # however many rows a few stretches of time hold
 _STRETCHES = 12  # of time, whose rows are taken to err together
 _WEIGHT_POWERS = np.linspace(-1, 1, 21)
 _CLEAR_GAIN = 4.0  # in log likelihood
@@ -66,7 +69,7 @@ def _doubt(schema: Schema, importance: dict[str, float]) -> Node | None:
 
 
 def calibrate(
-    tested: Tested, schema: Schema, importance: dict[str, float], bounds: Bounds, every: Dataset
+    tested: Tested, schema: Schema, importance: dict[str, float], bounds: Bounds, every: Dataset, loss: Loss
 ) -> Intervals:
     """`every` has the rows of the final model."""
     order = np.argsort(tested.data.draws, kind="stable")[:_MOST_ROWS]
@@ -79,13 +82,18 @@ def calibrate(
         size, sizes = Product([size, growth]), sizes * factors
     ratios, weights = (data.y - predictions) / sizes, data.rows.weights
     power = 0.0 if weights is None else _weight_power(ratios, weights)
+    together = data.layout.units < len(data) or schema.time
+    units = _independent_rows(data, ratios) if together else math.inf
+    lopsided = len(ratios) >= _FEWEST_LOPSIDED
+    if tested.origins is not None:
+        # A forecast that was too high at a few cut-offs may as well be too low at the next.
+        lopsided &= units >= _FEWEST_LOPSIDED_UNITS or getattr(loss, "level", 0.5) != 0.5
+        units = min(units, _MOST_FORECAST_UNITS)
     return Intervals(
         size,
         _wider_of_both(ratios, weights) if weights is not None and power else np.sort(ratios),
-        len(ratios) >= _FEWEST_LOPSIDED,
-        _independent_rows(data, ratios)
-        if data.layout.units < len(data) or schema.time
-        else math.inf,
+        lopsided,
+        units,
         *bounds.usual,
         _doubt(schema, importance),
         power,

@@ -266,6 +266,9 @@ def decide(entries: list[Entry], ties: Ties, options: Options) -> Contest:
             )
             errors = np.append(errors, search.judge.error(contest.predictions(blend)))
             contest, outcomes = replace(contest, blend=blend), [*outcomes, blend]
+    if not named and policy.is_bare_series(search.data):
+        plain = [own.family.readable or isinstance(own.family, Forecaster) for own in rivals]
+        errors /= np.where([*plain, False][: len(errors)], 1, 1 - policy.BARE_SERIES_GAIN)
     best = outcomes[ties.choose([{}] * len(outcomes), errors, leeway)]
     return replace(
         contest, shares=contest.blend if contest.blend and BLEND in options.models else best

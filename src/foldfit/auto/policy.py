@@ -61,6 +61,8 @@ HORIZON_SHARE = 0.1  # of the times, that are forecast from each cut-off
 # The furthest that people usually look ahead, in days, by the longest step that it is for.
 HORIZONS = {0.9: 31, 4: 92, 27: 183, 200: 731}
 CUT_OFFS, CUT_OFFS_OF_LARGE = 5, 3  # each costs a fit
+SEARCHED_AFRESH = 500  # rows, below which a whole search at each cut-off is quick
+BARE_SERIES_GAIN = 0.25  # of the loss. A blend gains less than this on a few cut-offs by chance.
 
 # The candidates
 MOST_POLYNOMIAL_COLUMNS, ROWS_FOR_A_COLUMN = 60, 6  # beyond these, ridge has all that it can bear
@@ -115,7 +117,19 @@ def _has_season(data: Dataset) -> bool:
 def _is_large_panel(data: Dataset) -> bool:
     """There, a family that knows nothing of series costs much and does not win."""
     timeline = data.slots.timeline
-    return timeline is not None and bool(timeline.keys) and len(data) > 2 * LARGE_SERIES
+    if timeline is None or len(data) <= 2 * LARGE_SERIES:
+        return False
+    return bool(timeline.keys) and len(data) > FEWEST_TIMES * len(timeline.series)
+
+
+def is_bare_series(data: Dataset) -> bool:
+    """Whether it has no column but its time and keys, and so nothing to learn a distance in."""
+    slots, timeline = data.slots, data.slots.timeline
+    if timeline is None or slots.texts:
+        return False
+    names = [*slots.numbers, *slots.categories]
+    own = {names[slot].removesuffix(" (days)") for slot in (*timeline.slots, *timeline.keys)}
+    return all(name in own or name.rpartition(" (")[0] in own for name in names)
 
 
 def shows_tastes(blocks: Blocks, loss: Loss) -> bool:
@@ -150,7 +164,6 @@ def rules(data: Dataset) -> list[Family]:
 def candidates(data: Dataset, loss: Loss, *, is_sample: bool) -> list[Family]:
     """Of the automatic search. A sample would sell factors short, so they are tried after it."""
     suits = _SUITS | {"factors": lambda own: not is_sample and shows_tastes(InMemory(own), loss)}
-    if _is_large_panel(data):
-        suits |= dict.fromkeys(["polynomial", "gaussian-process", "kriging"], lambda _: False)
-        suits["factors"] = lambda _: False
+    if _is_large_panel(data) or is_bare_series(data):
+        suits |= dict.fromkeys(["gaussian-process", "kriging", "factors"], lambda _: False)
     return [own for name, own in FAMILIES.items() if name not in suits or suits[name](data)]

@@ -112,7 +112,7 @@ def conclude(
     }
     shown = np.argsort(tested.data.draws, kind="stable")[:_SHOWN_ROWS]
     points = {"actual": tested.data.y[shown], "predicted": tested.predictions[shown]}
-    intervals = calibrate(tested, schema, importance, built.bounds, data)
+    intervals = calibrate(tested, schema, importance, built.bounds, data, loss)
     if tested.origins is not None:
         summary["forecast"], whole = horizons.describe(tested, loss), prepared.whole
         pictures["forecasts"] = outlook(schema, data, tested, quick, intervals, whole=whole)

@@ -99,7 +99,7 @@ def _rolling(prepared: Prepared, options: Options) -> Trial:
     """
     data, timeline = prepared.data, prepared.schema.timeline
     assert timeline
-    small, large = len(data) < policy.NESTED_BELOW, len(data) > policy.LARGE_SERIES
+    small, large = len(data) < policy.SEARCHED_AFRESH, len(data) > policy.LARGE_SERIES
     splits = rolling_splits(data, policy.CUT_OFFS_OF_LARGE if large else policy.CUT_OFFS)
     splits = [Split(own.train, own.test[: policy.MOST_TEST_ROWS // len(splits)]) for own in splits]
 
