@@ -210,7 +210,9 @@ def test_intervals_widen_with_distance_and_hold_on_growing_series():
     assert np.mean(inside) >= 0.88
 
 
-@pytest.mark.parametrize("loss", ["absolute", "huber", "percent", "poisson", "gamma", "quantile:0.9"])
+@pytest.mark.parametrize(
+    "loss", ["absolute", "huber", "percent", "poisson", "gamma", "quantile:0.9"]
+)
 def test_every_loss(loss):
     past, later = cut(shops(70), 7)
     model = fit(past, loss=loss)
@@ -258,7 +260,11 @@ def test_a_streamed_table_is_forecast_from_every_row(tmp_path):
         ({"day": pl.when("offer").then("day")}, {}, "is blank in"),
         ({"day": pl.col("day").dt.month()}, {}, "only 2 different times"),
         ({}, {"time": None}, "needs a series: give --time"),
-        ({"day": pl.col("day").rank("dense") + 1900}, {"models": ["last season"]}, "needs a season"),
+        (
+            {"day": pl.col("day").rank("dense") + 1900},
+            {"models": ["last season"]},
+            "needs a season",
+        ),
     ],
 )
 def test_what_cannot_be_forecast_is_refused(change, options, message):

@@ -69,7 +69,12 @@ def _doubt(schema: Schema, importance: dict[str, float]) -> Node | None:
 
 
 def calibrate(
-    tested: Tested, schema: Schema, importance: dict[str, float], bounds: Bounds, every: Dataset, loss: Loss
+    tested: Tested,
+    schema: Schema,
+    importance: dict[str, float],
+    bounds: Bounds,
+    every: Dataset,
+    loss: Loss,
 ) -> Intervals:
     """`every` has the rows of the final model."""
     order = np.argsort(tested.data.draws, kind="stable")[:_MOST_ROWS]

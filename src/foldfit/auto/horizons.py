@@ -25,7 +25,8 @@ def rolling_splits(data: Dataset, count: int) -> list[Split]:
     """The last stretches of time, each tested against all before it. The earlier half of the times
     is never tested, so there may be fewer than `count`."""
     times, timeline = data.layout.times, data.slots.timeline
-    assert times is not None and timeline
+    assert times is not None
+    assert timeline
     distinct = np.unique(times)
     length = round(policy.HORIZON_SHARE * len(distinct))
     if timeline.year:
@@ -60,7 +61,8 @@ def with_origins(tested: Tested, data: Dataset) -> Tested:
 
 
 def distances(tested: Tested) -> Floats:
-    assert tested.data.slots.timeline and tested.origins is not None
+    assert tested.data.slots.timeline
+    assert tested.origins is not None
     return np.asarray(tested.data.slots.timeline.times(tested.data.rows.x) - tested.origins)
 
 
@@ -97,7 +99,8 @@ def _time_in_words(timeline: Timeline, time: float) -> str:
 def describe(tested: Tested, loss: Loss) -> dict[str, Any]:
     """The `forecast` object of a summary."""
     data, ahead, timeline = tested.data, distances(tested), tested.data.slots.timeline
-    assert timeline and tested.origins is not None
+    assert timeline
+    assert tested.origins is not None
     weights = data.rows.all_weights
     loss = loss.scaled_to(data.y - tested.predictions, weights)
 

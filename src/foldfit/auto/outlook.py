@@ -55,7 +55,8 @@ def outlook(
     rows, unlike the `whole`, gives only a mean.
     """
     timeline, ahead = schema.timeline, distances(tested)
-    assert timeline and tested.origins is not None
+    assert timeline
+    assert tested.origins is not None
     horizon, origin = float(ahead.max()), float(tested.origins.max())
     if (x := _future(schema, data, horizon)) is None:
         latest = tested.origins == origin
@@ -64,7 +65,10 @@ def outlook(
         origin, forecast = float(timeline.times(data.rows.x).max()), node.predict(x)
     known_x, known_y = data.rows.x, data.y
     if tested.method == "file":
-        known_x, known_y = np.vstack([known_x, tested.data.rows.x]), np.append(known_y, tested.data.y)
+        known_x, known_y = (
+            np.vstack([known_x, tested.data.rows.x]),
+            np.append(known_y, tested.data.y),
+        )
     shown = timeline.times(known_x) > origin - _HISTORY * horizon
     known_x, known_y = known_x[shown], known_y[shown]
     # Points that would crowd the plot are averaged, by day if they are hours.

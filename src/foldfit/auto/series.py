@@ -41,10 +41,11 @@ def _finer_part(schema: Schema, x: Floats, *, years: bool) -> tuple[int, float, 
         else:
             named = (n for name, n in _PARTS_OF_YEAR.items() if re.fullmatch(name, column.name))
             parts, origin = next(named, 0) * years, 1
-        if 0 < column.high <= parts and _count(times, values) > 1.5 * _count(times):
-            # Hours of sunshine are no clock: a clock's values recur at most dates.
-            if _count(times, values) > _DENSE / 2 * _count(times) * _count(values):
-                return own, 1 / parts, origin
+        if not 0 < column.high <= parts:
+            continue
+        # Hours of sunshine are no clock: a clock's values recur at most dates.
+        if _count(times, values) > _count(times) * max(_DENSE / 2 * _count(values), 1.5):
+            return own, 1 / parts, origin
     return None
 
 

@@ -94,7 +94,8 @@ def conclude(
         "importance": importance,
         "test": test,
         "baseline_rmse": _baseline_rmse(data, tested.data),
-        "contains_training_rows": any(node.holds_rows for node in built.node.graph),
+        "contains_training_rows": any(node.holds_rows for node in built.node.graph)
+        or any(contest.follows_series),
         "contains_training_words": bool(schema.texts),
     }
     summary["notes"] += _notes(contest, built, schema)

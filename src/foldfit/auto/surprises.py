@@ -89,7 +89,9 @@ class Surprises:
                     f"{self.rows:,} rows, such as {listing(self.examples[column.name])}. They "
                     "count as an average level: check the spelling."
                 )
-        names = [c.name for c, count in zip(self.schema.columns, self.outside, strict=True) if count]
+        names = [
+            c.name for c, count in zip(self.schema.columns, self.outside, strict=True) if count
+        ]
         if self.flagged and self.flagged == self.too_far and names == [self.schema.time]:
             warnings.append(
                 f"{self.flagged:,} of {self.rows:,} rows are extrapolated: their {listing(names)} "

@@ -37,7 +37,7 @@ Weights = Annotated[str | None, _option("--weights", "COL", "How much each row c
 Group = Annotated[
     str | None, _option("--group", "COL", "Test only on groups that training has not seen.")
 ]
-Time = Annotated[str | None, _option("--time", "COL", "Test only on later rows.")]
+Time = Annotated[str | None, _option("--time", "COL", "Forecast, and test only on later rows.")]
 Loss = Annotated[
     str | None,
     _option(

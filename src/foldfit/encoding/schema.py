@@ -332,7 +332,9 @@ class Schema:
 
     def series_name(self, cells: dict[str, Any]) -> str:
         """From a row's cells, by column."""
-        named = ((own.name, cells[own.name]) for own in map(self.owners.__getitem__, self.series_keys))
+        named = (
+            (own.name, cells[own.name]) for own in map(self.owners.__getitem__, self.series_keys)
+        )
         return ", ".join(
             f"{name} {cell:.15g}" if isinstance(cell, float) else f"{name} {cell or BLANK_LEVEL}"
             for name, cell in named

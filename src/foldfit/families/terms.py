@@ -169,4 +169,6 @@ class Terms:
                 width = float(np.ptp(np.quantile(known, [0.01, 0.99])) or np.ptp(known))
                 line, curve = _smooth(3 * width, 10 * width), _smooth(width / 5, width)
                 yield Term("", [], column, [line, curve])
-                yield from (Term("", own, column, [line, *[curve] * (own is self.hour)]) for own in crossed)
+                yield from (
+                    Term("", own, column, [line, *[curve] * (own is self.hour)]) for own in crossed
+                )

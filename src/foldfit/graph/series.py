@@ -1,4 +1,4 @@
-"""The nodes of a forecast: a time's place in a season, a row's group, and a curve for each group."""
+"""The nodes of a forecast: a time's place in a season, a row's group, and each group's curve."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
