@@ -16,6 +16,7 @@ from foldfit.graph.building import added
 from foldfit.graph.nodes import Clip, Function, Node, Sum
 from foldfit.losses import Loss
 
+_GOLDEN = (5**0.5 - 1) / 2
 _BANDS = 4  # of distance, in the summary
 # Of the horizon: where an error's variance has doubled. With the last it has hardly grown.
 _DOUBLINGS = np.geomspace(0.01, 5, 16)
@@ -42,6 +43,17 @@ def rolling_splits(data: Dataset, count: int) -> list[Split]:
         )
         for start in starts
     ]
+
+
+def some_series(data: Dataset) -> Dataset:
+    """Of a large panel, evenly spaced whole series, which are enough to choose a model on."""
+    assert data.slots.timeline
+    timeline = data.slots.timeline
+    share = max(policy.SEARCHED_ROWS / len(data), policy.SEARCHED_SERIES / len(timeline.series))
+    if share >= 1:
+        return data
+    # Multiples of the golden ratio fall in step with no pattern among the keys.
+    return data.take(np.flatnonzero(timeline.series_of(data.rows.x) * _GOLDEN % 1 < share))
 
 
 def last_time(data: Dataset) -> float:

@@ -62,6 +62,7 @@ HORIZON_SHARE = 0.1  # of the times, that are forecast from each cut-off
 HORIZONS = {0.9: 31, 4: 92, 27: 183, 200: 731}
 CUT_OFFS, CUT_OFFS_OF_LARGE = 5, 3  # each costs a fit
 SEARCHED_AFRESH = 500  # rows, below which a whole search at each cut-off is quick
+SEARCHED_ROWS, SEARCHED_SERIES = 120_000, 30  # of a larger panel, to choose its model on
 BARE_SERIES_GAIN = 0.25  # of the loss. A blend gains less than this on a few cut-offs by chance.
 
 # The candidates

@@ -6,7 +6,7 @@ import numpy as np
 
 from foldfit.auto import policy
 from foldfit.auto.contest import Built, Contest, run_contest
-from foldfit.auto.horizons import rolling_splits
+from foldfit.auto.horizons import rolling_splits, some_series
 from foldfit.auto.options import Options
 from foldfit.auto.preparing import Prepared, read_test_file
 from foldfit.auto.summary import conclude
@@ -115,7 +115,7 @@ def _rolling(prepared: Prepared, options: Options) -> Trial:
         return found | contest.rule_predictions(schema, blocks, x)
 
     with progress.task("Choosing and testing", len(splits) + 2) as advance:
-        first = None if small else run_contest(data.take(splits[0].train), options)
+        first = None if small else run_contest(some_series(data.take(splits[0].train)), options)
         advance(1)
         each = list(map(forecast, splits)) if large else parallel_map(forecast, splits)
         contest = first if first and large else run_contest(data, options)

@@ -122,7 +122,8 @@ def _best(
     along = finalists if len(finalists) > 1 else range(len(grid))
     shown = [number for number in along if np.isfinite(errors[number])]
     first, last = grid[shown[0]], grid[shown[-1]]
-    if not (varied := [name for name in last if first.get(name) != last[name]]):
+    varied = [n for n in last if first.get(n) != last[n] and not isinstance(last[n], str)]
+    if not varied:
         return best, {}
     parameter = family.shape if family.shape in varied else varied[0]
     values = [grid[number].get(parameter, 0) for number in shown]

@@ -12,14 +12,14 @@ from foldfit.blocks.paths import SplitPath
 from foldfit.blocks.rows import Floats, Rows
 from foldfit.blocks.threads import parallel_map
 from foldfit.encoding.dataset import Dataset
-from foldfit.errors import InputError, check_choice
+from foldfit.errors import InputError
 from foldfit.families.blocks import Blocks
 from foldfit.families.effects import Effects, refined, with_effects
 from foldfit.families.family import Check, Family, Member, PerSplit, Search, Settings
 from foldfit.families.smooth import AdditiveTerms, predict_each, smooth_fit
 from foldfit.families.spread import Clues, following
 from foldfit.families.steps import Working, reweighting, smooth_stand_in
-from foldfit.families.transforms import LOG_LINK, TRANSFORMS, Aim, Transform
+from foldfit.families.transforms import LOG_LINK, Aim, Transform, check_transform
 from foldfit.families.words import Words
 from foldfit.graph.building import added, exponential, formula_node
 from foldfit.graph.nodes import Clip, Node, Product, Sum
@@ -212,15 +212,10 @@ class Groundwork:
         return list(every[np.argsort(-self.whole.importance, kind="stable")])
 
 
-def _check_transform(flag: str, name: Any) -> Any:
-    check_choice(flag, name, TRANSFORMS)
-    return name
-
-
 class Flexible(Family):
     """A family that goes on from the groundwork."""
 
-    settings: ClassVar[dict[str, Check]] = {"target_transform": _check_transform}
+    settings: ClassVar[dict[str, Check]] = {"target_transform": check_transform}
     searched: ClassVar[tuple[str, tuple[float, ...]]]  # a setting and its values
     preferred = {"smoothing": 1}  # the likelihood's own choice is the steadier
 

@@ -13,12 +13,12 @@ import numpy as np
 from foldfit.blocks.rows import Floats, Indices, Rows, totals
 from foldfit.encoding.schema import Slots
 from foldfit.encoding.timeline import Timeline
-from foldfit.errors import InputError, check_choice
+from foldfit.errors import InputError
 from foldfit.families.blocks import Blocks
 from foldfit.families.family import Check, Member, Search, Settings
 from foldfit.families.history import Forecaster, by_group, grouped
 from foldfit.families.terms import Term, Terms
-from foldfit.families.transforms import LOG_LINK, TRANSFORMS, Transform
+from foldfit.families.transforms import LOG_LINK, TRANSFORMS, Transform, check_transform
 from foldfit.graph.building import added
 from foldfit.graph.nodes import Node, Sum
 from foldfit.graph.series import ChainSum
@@ -30,12 +30,8 @@ _BLOCK_ROWS, _MOST_BLOCKS, _BLOCK_SERIES = 240, 12, 4
 _MOST_CELLS = 3e7  # of all the blocks' covariances
 _TRIAL_STEPS, _STEPS = 8, 25  # for each transform, and then for the likeliest
 _LEAST_FREEDOM = 0.05  # degrees of it, below which a shape is left out
+_MOST_AVERAGED_ROWS = 30_000
 _WILD = 3.0  # robust standard deviations, beyond which an error counts for less
-
-
-def _check_transform(flag: str, name: object) -> object:
-    check_choice(flag, name, TRANSFORMS)
-    return name
 
 
 def _sampled(terms: Terms, count: int) -> Iterator[Indices]:
@@ -177,50 +173,59 @@ class _Lesson:
         tried = [suiting[wanted]] if wanted else [*suiting.values()]
         return _Lesson(terms, suiting, _learn(terms, tried))
 
+    def serving(self, rows: Rows, names: list[str]) -> "_Lesson":
+        """Many more rows, or some that span another season, are learned from afresh."""
+        first = self.terms
+        if len(rows) <= len(first.rows):
+            return self
+        terms = Terms(first.slots, first.timeline, rows)
+        if terms.periods == first.periods and len(rows) < 2 * len(first.rows):
+            return self
+        return _Lesson(terms, self.transforms, _learn(terms, [self.transforms[n] for n in names]))
 
-class Structural(Forecaster):
-    name = "structural"
-    sentence = "a drifting level, a damped trend, seasons, and an effect for each other column"
-    settings: ClassVar[dict[str, Check]] = {"target_transform": _check_transform}
-
-    def _first_lesson(self, search: Search) -> _Lesson:
-        data, wanted = search.data, search.fixed.get("target_transform")
-        return _Lesson.of(data.slots, self.timeline(data), data.rows, wanted)
-
-    def grid(self, search: Search) -> list[Settings]:
-        return [{"target_transform": name} for name in search.shared(self._first_lesson).learned]
-
-    def _lesson(self, search: Search, name: str, rows: Rows) -> _Lesson:
-        """More rows may span a season that the search's did not, and are then learned from."""
-        lesson, slots = search.shared(self._first_lesson), search.data.slots
-        timeline, first = lesson.terms.timeline, lesson.terms
-        if len(rows) <= len(first.rows) or (
-            len(rows) < 2 * len(first.rows)
-            and Terms(slots, timeline, rows).periods == first.periods
-        ):
-            return lesson
-        terms = Terms(slots, timeline, rows)
-        return _Lesson(terms, lesson.transforms, _learn(terms, [lesson.transforms[name]]))
-
-    def fit(self, search: Search, settings: Settings, blocks: Blocks) -> Member:
-        rows, name = self.history(blocks), settings["target_transform"]
-        lesson = self._lesson(search, name, rows)
-        transform, learned = lesson.transforms[name].covering(rows.y[:, 0]), lesson.learned[name]
+    def fit(self, name: str, rows: Rows, *, robust: bool) -> Node:
+        transform, learned = self.transforms[name].covering(rows.y[:, 0]), self.learned[name]
         y, mean, spread = _standardised(transform.forward(rows.y[:, 0]))
         terms, groups, components = [], [], []
-        for term, covariance in _sized(lesson.terms, learned):
+        for term, covariance in _sized(self.terms, learned):
             group, *places = _placed(term, rows.x)
             terms.append(term)
             groups.append(group)
             components.append(Component.of(covariance, *places))
         noise = learned.variances[-1] * _noise(rows)
         weights, errors = posterior(components, y, noise)
-        if robust := isinstance(search.loss, Pinball | Huber):
+        if robust:
             reach = _WILD * robust_spread(errors, rows.all_weights)
             wild = np.where(np.abs(errors) > reach, errors**2, 0.0)
             weights, errors = posterior(components, y, noise + wild * (reach > 0))
         parts = list(map(_term_node, terms, groups, components, weights))
-        node: Node = Sum(parts, [spread] * len(parts), mean)
+        node = Sum(parts, [spread] * len(parts), mean)
         if robust or name == "none":
-            return Member(transform.undoing(node))
-        return Member(_at_the_mean(node, transform, groups[0], components[0], spread * errors))
+            return transform.undoing(node)
+        return _at_the_mean(node, transform, groups[0], components[0], spread * errors)
+
+
+class Structural(Forecaster):
+    """Where two transforms suit, a few cut-offs cannot tell which is better, and the forecast is
+    the mean of both. A large table can tell, and saves a fit by choosing."""
+
+    name = "structural"
+    sentence = "a drifting level, a damped trend, seasons, and an effect for each other column"
+    settings: ClassVar[dict[str, Check]] = {"target_transform": check_transform}
+
+    def _lesson(self, search: Search) -> _Lesson:
+        data, wanted = search.data, search.fixed.get("target_transform")
+        return _Lesson.of(data.slots, self.timeline(data), data.rows, wanted)
+
+    def grid(self, search: Search) -> list[Settings]:
+        names = search.shared(self._lesson).learned
+        if len(names) > 1 and len(search.data) <= _MOST_AVERAGED_ROWS:
+            return [{}]
+        return [{"target_transform": name} for name in names]
+
+    def fit(self, search: Search, settings: Settings, blocks: Blocks) -> Member:
+        rows, first = self.history(blocks), search.shared(self._lesson)
+        names = [*settings.values()] or [*first.learned]
+        lesson, robust = first.serving(rows, names), isinstance(search.loss, Pinball | Huber)
+        nodes = [lesson.fit(name, rows, robust=robust) for name in names if name in lesson.learned]
+        return Member(Sum(nodes, [1 / len(nodes)] * len(nodes)))

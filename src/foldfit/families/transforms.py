@@ -2,11 +2,12 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from foldfit.blocks.rows import Floats, Rows
+from foldfit.errors import check_choice
 from foldfit.graph.building import added, untransformed
 from foldfit.graph.nodes import INPUT, Node, Sum
 from foldfit.losses import Huber, Pinball, weighted_quantile
@@ -18,6 +19,11 @@ TRANSFORMS = {"none": 1.0, "sqrt": 0.5, "log": 0.0, LOG_LINK: 1.0}
 _STRAY_GAP = 100  # a target this many times below all the ordinary ones is a stray
 _WILD_SHARE = 0.001
 _MOST_STRAYS = 0.005  # as a share of the rows: any more are part of the pattern
+
+
+def check_transform(flag: str, name: Any) -> Any:
+    check_choice(flag, name, TRANSFORMS)
+    return name
 
 
 @dataclass(frozen=True)
