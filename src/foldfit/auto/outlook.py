@@ -11,8 +11,8 @@ from foldfit.encoding.schema import Schema
 from foldfit.graph.intervals import Intervals
 from foldfit.graph.nodes import Node
 
-_SHOWN_SERIES, _MOST_POINTS = 4, 400
-_HISTORY = 6  # times the horizon
+_SHOWN_SERIES, _FEWEST_POINTS, _MOST_POINTS = 4, 60, 400
+_HISTORY = 3  # times the horizon
 _LEVEL = 0.9
 
 
@@ -63,16 +63,17 @@ def outlook(
         x, forecast = tested.data.rows.x[latest], tested.predictions[latest]
     else:
         origin, forecast = float(timeline.times(data.rows.x).max()), node.predict(x)
+    history = max(_HISTORY * horizon, _FEWEST_POINTS * timeline.step)
     known_x, known_y = data.rows.x, data.y
     if tested.method == "file":
         known_x, known_y = (
             np.vstack([known_x, tested.data.rows.x]),
             np.append(known_y, tested.data.y),
         )
-    shown = timeline.times(known_x) > origin - _HISTORY * horizon
+    shown = timeline.times(known_x) > origin - history
     known_x, known_y = known_x[shown], known_y[shown]
     # Points that would crowd the plot are averaged, by day if they are hours.
-    span = (_HISTORY + 1) * horizon
+    span = history + horizon
     width = 0.0 if span <= _MOST_POINTS * timeline.step else span / _MOST_POINTS
     width = float(np.ceil(width)) if timeline.dated and width > 0.1 else width
 

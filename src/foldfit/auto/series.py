@@ -74,7 +74,8 @@ def _keys(schema: Schema, x: Floats, times: Floats, taken: list[int]) -> list[in
         return []
     codes = _candidates(schema, x, taken)
     splitting = [slot for slot, own in codes.items() if _count(moments, own) > count]
-    splitting, exact, dense = splitting[:_MOST_CANDIDATES], {}, {}
+    del splitting[_MOST_CANDIDATES:]
+    exact, dense = dict[tuple[int, ...], int](), dict[tuple[int, ...], int]()
     for keys in (own for n in range(_MOST_KEYS) for own in combinations(splitting, n + 1)):
         if any({*known} < {*keys} for known in exact):
             continue

@@ -27,6 +27,7 @@ from foldfit.process.chains import Exponentials
 from foldfit.process.components import Block, Component, Learned, learn_variances, posterior
 
 _BLOCK_ROWS, _MOST_BLOCKS, _BLOCK_SERIES = 240, 12, 4
+_NOISE_START = 10  # times the share that each shape starts with
 _MOST_CELLS = 3e7  # of all the blocks' covariances
 _TRIAL_STEPS, _STEPS = 8, 25  # for each transform, and then for the likeliest
 _LEAST_FREEDOM = 0.05  # degrees of it, below which a shape is left out
@@ -36,7 +37,8 @@ _WILD = 3.0  # robust standard deviations, beyond which an error counts for less
 
 def _sampled(terms: Terms, count: int) -> Iterator[Indices]:
     """Blocks of rows from a few series. Each is gathered round a random row, at a random scale in
-    time and in each season, so that between them they hold pairs of rows at every distance."""
+    time and in each season, so that between them they hold pairs of rows at every distance. The
+    first are gathered round the events."""
     x, random = terms.rows.x, np.random.default_rng(0)
     times, series = terms.timeline.times(x), terms.timeline.series_of(x)
     if len(x) <= 2 * _BLOCK_ROWS:
@@ -44,8 +46,11 @@ def _sampled(terms: Terms, count: int) -> Iterator[Indices]:
         return
     distinct, moments = np.unique(times, return_inverse=True)
     ages, keys = (distinct[-1] - distinct) / terms.span, terms.timeline.series
-    for _ in range(min(count, 2 * len(x) // _BLOCK_ROWS)):
-        centre = random.choice(np.flatnonzero(ages[moments] <= random.uniform()))
+    count = min(count, 2 * len(x) // _BLOCK_ROWS)
+    for number in range(count):
+        at_event = number < len(terms.events)
+        near = times == terms.events[number] if at_event else ages[moments] <= random.uniform()
+        centre = random.choice(np.flatnonzero(near))
         apart = (keys != keys[series[centre]]).sum(axis=1) + random.uniform(0, 1.5, len(keys))
         ranked = np.argsort(apart)
         enough = np.cumsum(np.bincount(series + 1, None, len(keys) + 1)[1:][ranked]) >= _BLOCK_ROWS
@@ -56,7 +61,8 @@ def _sampled(terms: Terms, count: int) -> Iterator[Indices]:
         for period in sorted({*terms.periods}):
             if period > 12.5 * terms.step:
                 phases = np.abs((gaps / period + 0.5) % 1 - 0.5)
-                scores += phases * 10 ** random.uniform(-0.5, 1.5)
+                aligned = (at_event or number % 2) and period == max(terms.periods)
+                scores += phases * 10 ** (2.3 if aligned else random.uniform(-0.5, 1.5))
         scores += random.uniform(size=len(gaps)) * 10 ** random.uniform(-2, 0)
         yield rows[np.argsort(scores[moments[rows]], kind="stable")[:_BLOCK_ROWS]]
 
@@ -100,6 +106,7 @@ def _learn(terms: Terms, transforms: list[Transform]) -> dict[str, Learned]:
         [own.diagonal(0, 1, 2).mean(axis=1) - own.mean(axis=(1, 2)) for _, own in blocks], axis=0
     )
     start = 1 / len(spreads) / np.where(spreads > 1e-9, np.maximum(spreads, 1e-3), 1.0)
+    start[-1] *= _NOISE_START  # so that what the blocks cannot tell from noise is left as noise
     seen, trials = np.concatenate([block.rows for block in blocks]), {}
     for own in transforms:
         scaled, _, spread = _standardised(own.forward(y))
@@ -125,7 +132,7 @@ def _sized(terms: Terms, learned: Learned) -> Iterator[tuple[Term, Exponentials]
         if sizes:
             along = term.along if min(sizes) < np.inf else None
             covariance = Exponentials(np.array([*sizes.values()]), np.array([*sizes]))
-            yield Term(term.name, term.keys, along, []), covariance
+            yield Term(term.keys, along, []), covariance
 
 
 def _term_node(term: Term, group: Node, component: Component, weights: Floats) -> Node:
@@ -188,10 +195,10 @@ class _Lesson:
         y, mean, spread = _standardised(transform.forward(rows.y[:, 0]))
         terms, groups, components = [], [], []
         for term, covariance in _sized(self.terms, learned):
-            group, *places = _placed(term, rows.x)
+            group, labels, positions = _placed(term, rows.x)
             terms.append(term)
             groups.append(group)
-            components.append(Component.of(covariance, *places))
+            components.append(Component.of(covariance, labels, positions))
         noise = learned.variances[-1] * _noise(rows)
         weights, errors = posterior(components, y, noise)
         if robust:

@@ -9,7 +9,6 @@ from typing import Any
 
 import matplotlib
 import numpy as np
-from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 from matplotlib.figure import Figure
 from matplotlib.ticker import FixedLocator, LogLocator, MaxNLocator, NullLocator
 
@@ -161,9 +160,9 @@ def forecast(axes: Any, picture: dict[str, Any], target: str, labelled: bool) ->
     if picture["band"]:
         band = np.array(picture["band"], float)
         axes.fill_between(x, *band, color=ORANGE, alpha=0.2, lw=0, label="90% band")
-    if kind == "date":
-        axes.xaxis.set_major_locator(locator := AutoDateLocator(minticks=3, maxticks=6))
-        axes.xaxis.set_major_formatter(ConciseDateFormatter(locator, show_offset=False))
+    if kind == "date":  # or the labels would run together
+        axes.xaxis.get_major_locator().maxticks = dict.fromkeys(range(7), 7)
+        axes.xaxis.get_major_locator().minticks = 3
     axes.set_ylabel(_label(target, 28) + ", averaged" * picture["averaged"])
     if labelled:
         axes.legend(ncols=3, loc="lower center", bbox_to_anchor=(0.5, 1))
