@@ -13,11 +13,10 @@ from foldfit.families.spread import Clues
 from foldfit.graph.building import added, level_sum
 from foldfit.graph.intervals import Intervals
 from foldfit.graph.nodes import INPUT, Affine, Missing, Node, Product
-from foldfit.losses import Loss
+from foldfit.losses import Loss, Pinball
 
 _MOST_ROWS = 20_000
 _FEWEST_LOPSIDED = 60  # rows, below which each side's quantile would rest on one or two
-_FEWEST_LOPSIDED_UNITS = 300  # the same for a forecast, in independent rows
 _MOST_FORECAST_UNITS = 40  # however many rows a few stretches of time hold
 _STRETCHES = 12  # of time, whose rows are taken to err together
 _WEIGHT_POWERS = np.linspace(-1, 1, 21)
@@ -52,6 +51,17 @@ def _wider_of_both(ratios: Floats, weights: Floats) -> Floats:
     counted = ratios[order]
     weighed = counted[np.searchsorted(shares[:-1], (np.arange(len(order)) + 0.5) / len(order))]
     return np.sort(np.where(np.abs(weighed) > np.abs(counted), weighed, counted))
+
+
+def _either_way(ratios: Floats, origins: Floats, loss: Loss) -> Floats:
+    """A forecast that was too high from one cut-off may as well be too low from the next. So every
+    other row has its cut-off's bias reversed, which keeps the errors' skew."""
+    found = ratios.copy()
+    for origin in np.unique(origins):
+        own = ratios[rows := np.flatnonzero(origins == origin)]
+        bias = np.quantile(own, loss.level) if isinstance(loss, Pinball) else own.mean()
+        found[rows[::2]] -= 2 * bias
+    return found
 
 
 def _doubt(schema: Schema, importance: dict[str, float]) -> Node | None:
@@ -89,15 +99,13 @@ def calibrate(
     power = 0.0 if weights is None else _weight_power(ratios, weights)
     together = data.layout.units < len(data) or schema.time
     units = _independent_rows(data, ratios) if together else math.inf
-    lopsided = len(ratios) >= _FEWEST_LOPSIDED
     if tested.origins is not None:
-        # A forecast that was too high at a few cut-offs may as well be too low at the next.
-        lopsided &= units >= _FEWEST_LOPSIDED_UNITS or getattr(loss, "level", 0.5) != 0.5
+        ratios = _either_way(ratios, tested.origins[order], loss)
         units = min(units, _MOST_FORECAST_UNITS)
     return Intervals(
         size,
         _wider_of_both(ratios, weights) if weights is not None and power else np.sort(ratios),
-        lopsided,
+        len(ratios) >= _FEWEST_LOPSIDED,
         units,
         *bounds.usual,
         _doubt(schema, importance),

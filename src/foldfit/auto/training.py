@@ -6,7 +6,7 @@ import numpy as np
 
 from foldfit.auto import policy
 from foldfit.auto.contest import Built, Contest, run_contest
-from foldfit.auto.horizons import rolling_splits, some_series
+from foldfit.auto.horizons import last_time, rolling_splits, some_series
 from foldfit.auto.options import Options
 from foldfit.auto.preparing import Prepared, read_test_file
 from foldfit.auto.summary import conclude
@@ -94,31 +94,26 @@ def _nested(prepared: Prepared, options: Options) -> Trial:
 def _rolling(prepared: Prepared, options: Options) -> Trial:
     """A forecast from each of several cut-offs, by a model that has seen nothing after it.
 
-    A small table is searched afresh at each. A larger one is searched at the first, and again at
-    the end unless it is large.
+    A small table is searched afresh at each, and a larger one when it has grown. The final model
+    has a search of its own, unless the table is large.
     """
-    data, timeline = prepared.data, prepared.schema.timeline
-    assert timeline
-    small, large = len(data) < policy.SEARCHED_AFRESH, len(data) > policy.LARGE_SERIES
+    data = prepared.data
+    large, growth = len(data) > policy.LARGE_SERIES, policy.STALE_GROWTH
+    growth = 1 if len(data) < policy.SEARCHED_AFRESH else np.inf if large else growth
     splits = rolling_splits(data, policy.CUT_OFFS_OF_LARGE if large else policy.CUT_OFFS)
     splits = [Split(own.train, own.test[: policy.MOST_TEST_ROWS // len(splits)]) for own in splits]
-
-    def forecast(split: Split) -> dict[str, Floats]:
-        train, x = data.take(split.train), data.rows.x[split.test]
-        contest, schema = first or run_contest(train, options), prepared.schema
-        schema, blocks = schema.ranging_over(train.rows.x), InMemory(train)
-        found = {
-            "origins": np.full(len(x), timeline.times(train.rows.x).max()),
-            "predictions": contest.build(schema, [blocks])[0].node.predict(x),
-        }
-        advance(1)
-        return found | contest.rule_predictions(schema, blocks, x)
-
-    with progress.task("Choosing and testing", len(splits) + 2) as advance:
-        first = None if small else run_contest(some_series(data.take(splits[0].train)), options)
-        advance(1)
-        each = list(map(forecast, splits)) if large else parallel_map(forecast, splits)
-        contest = first if first and large else run_contest(data, options)
+    each, searched = list[dict[str, Floats]](), 0
+    with progress.task("Choosing and testing", len(splits) + 1) as advance:
+        for split in splits:
+            train, x = data.take(split.train), data.rows.x[split.test]
+            if not searched or len(train) > growth * searched:
+                contest, searched = run_contest(some_series(train), options), len(train)
+            schema, blocks = prepared.schema.ranging_over(train.rows.x), InMemory(train)
+            found = contest.rule_predictions(schema, blocks, x)
+            found["predictions"] = contest.build(schema, [blocks])[0].node.predict(x)
+            each.append(found | {"origins": np.full(len(x), last_time(train))})
+            advance(1)
+        contest = contest if large else run_contest(data, options)
         final = Outcome(contest, contest.build(prepared.schema, [InMemory(data)])[0])
     order = np.argsort(rows := np.concatenate([split.test for split in splits]))
     shared = [name for name in each[0] if all(name in own for own in each)]
