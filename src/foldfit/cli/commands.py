@@ -125,7 +125,8 @@ def fit(
             "--models",
             "A,B",
             "Only these: linear, lasso, polynomial, spline, radial, knn, kernel, additive, "
-            "gaussian-process, kriging, learned-kernel, factors, mean. Add blend to combine them.",
+            "gaussian-process, kriging, factors, mean; with --time, structural, 'last value' and "
+            "'last season'. Add blend to combine them.",
         ),
     ] = None,
     degree: Annotated[

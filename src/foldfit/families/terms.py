@@ -14,7 +14,7 @@ from foldfit.encoding.schema import Slots
 from foldfit.encoding.timeline import YEAR, Timeline, label_rows
 from foldfit.families.history import clock, periods_of
 from foldfit.graph.building import picked
-from foldfit.graph.nodes import INPUT, Clip, Missing, Node
+from foldfit.graph.nodes import INPUT, Clip, Missing, Node, Sum
 from foldfit.graph.series import Calendar, Phase
 from foldfit.process.chains import Exponentials
 
@@ -22,6 +22,7 @@ _MOST_COLUMNS, _MOST_CROSSED = 16, 6  # that have effects; and that may differ b
 _FEW_VALUES = 8  # of a number, up to which each has an effect of its own
 _SCREENED_ROWS = 20_000
 _EVENTS, _EVENT_DAYS = 2, (-16, 10)  # holidays in a year, and the days around each
+_MOST_EXACT_ROWS = 50_000  # above which a season changes every few periods, to save time
 _FOREVER = 10  # times the span: a length at which a process is a random walk, and does not return
 _SPANNED = 1.05  # periods, from which a season can be told from the level
 
@@ -129,7 +130,10 @@ class Terms:
         """An effect for each phase, which may change slowly, or from one season to the next."""
         self.periods.append(period)
         quick = [_rough(4 * period)] * (self.span > 12 * period)
-        return Term(keys, self.time, [_CONSTANT, _rough(2 * self.span), *quick])
+        time = self.time
+        if len(self.rows) > _MOST_EXACT_ROWS and quick:
+            time = Sum([Phase([time], 0.0, 4 * period, 0)], [4 * period])
+        return Term(keys, time, [_CONSTANT, _rough(2 * self.span), *quick])
 
     def _cycles(self) -> Iterator[Term]:
         last = float(self.timeline.times(self.rows.x).max())

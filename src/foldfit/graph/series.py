@@ -58,14 +58,15 @@ class Calendar(Node):
 
 @dataclass(frozen=True, eq=False)
 class Phase(Node):
-    """The nearest step from `origin`, counted round a season of `steps`."""
+    """The nearest step from `origin`, counted round a season of `steps` unless that is 0."""
 
     origin: float
     step: float
     steps: int
 
     def apply(self, times: Floats) -> Floats:
-        return np.asarray(np.floor((times - self.origin) / self.step + 0.5) % self.steps)
+        nearest = np.floor((times - self.origin) / self.step + 0.5)
+        return np.asarray(nearest % self.steps if self.steps else nearest)
 
 
 @dataclass(frozen=True, eq=False)

@@ -112,7 +112,10 @@ def posterior(
     spans, mass = list(map(slice, ends, ends[1:])), np.concatenate([np.empty(0), *masses])
 
     def gathered(values: Floats) -> Floats:
-        return np.concatenate([np.empty(0), *(own.totals(values) for own in others)])
+        found = np.empty(len(mass))
+        for own, span in zip(others, spans, strict=True):
+            found[span] = own.totals(values)
+        return found
 
     left, residual = y.copy(), gathered(whitened(y))
     (weights, step, weight_step, solved), before = np.zeros((4, len(mass))), np.inf
