@@ -84,6 +84,7 @@ LAYOUTS = {
         "shop": np.array(["a", "b"])[ROW % 2],
     },
     "times missing within a series: 10.": {"day": START + ROW + 10 * (ROW > 600)},
+    "steps of 5 seconds": {"day": START.astype("datetime64[ms]") + 5000 * ROW},
     "uneven": {"day": np.cumsum(NOISE + 0.37)},
     "only 6 different times: too little history": {"day": START + ROW // 200, "x": NOISE},
 }
@@ -196,6 +197,16 @@ def test_one_holiday_week_comes_round_again(rng):
     found = fit(past).predict(later).reshape(2, -1)
     assert (found.argmax(axis=1) == later["mean"].arg_max() % 9).all()
     assert found[1].max() > 480
+
+
+def test_a_random_walk_gets_no_curve_but_a_parabola_does():
+    def chosen(y):
+        data = pl.DataFrame({"day": START + np.arange(150), "sold": y})
+        return foldfit.fit(data, "sold", time="day").summary["chosen"]
+
+    steps = np.random.default_rng(4).normal(size=150)
+    assert chosen(steps.cumsum()) in ("structural", "last value")
+    assert chosen(np.arange(150) ** 2 / 50 + steps) == "polynomial"
 
 
 def test_intervals_widen_with_distance_and_hold_on_growing_series():

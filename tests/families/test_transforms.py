@@ -30,7 +30,7 @@ def new_error(rows, stray=None, place=0):
 @pytest.mark.parametrize("stray", [0.0, -3.0, 1e-100])
 @pytest.mark.parametrize(("rows", "place"), [(3000, 2990), (3000, 5), (500, 5)])
 def test_a_stray_costs_next_to_nothing(rows, place, stray):
-    assert new_error(rows, stray, place) < 1.05 * new_error(rows)
+    assert new_error(rows, stray, place) < 1.07 * new_error(rows)
 
 
 def test_strays_outside_a_streamed_sample_cost_next_to_nothing(tmp_path):

@@ -246,6 +246,14 @@ def run_contest(
     return decide(entries, ties, options)
 
 
+def _handicaps(rivals: list[Entry]) -> Floats:
+    """On a bare series, for each rival and then a blend. A curve in time, like a blend, often suits
+    a few cut-offs by chance, and is then far off at the next."""
+    families = (entry.family for entry in rivals)
+    safe = [isinstance(own, Forecaster) or (own.readable and not own.diverges) for own in families]
+    return np.where([*safe, False], 1, 1 / (1 - policy.BARE_SERIES_GAIN))
+
+
 def decide(entries: list[Entry], ties: Ties, options: Options) -> Contest:
     """Among tuned candidates, which share their validation rows."""
     search, named = entries[0].search, [name for name in options.models if name != BLEND]
@@ -266,8 +274,7 @@ def decide(entries: list[Entry], ties: Ties, options: Options) -> Contest:
             errors = np.append(errors, search.judge.error(contest.predictions(blend)))
             contest, outcomes = replace(contest, blend=blend), [*outcomes, blend]
     if not named and policy.is_bare_series(search.data):
-        plain = [own.family.readable or isinstance(own.family, Forecaster) for own in rivals]
-        errors /= np.where([*plain, False][: len(errors)], 1, 1 - policy.BARE_SERIES_GAIN)
+        errors, leeway = errors * _handicaps(rivals)[: len(errors)], 0 * leeway
     best = outcomes[ties.choose([{}] * len(outcomes), errors, leeway)]
     return replace(
         contest, shares=contest.blend if contest.blend and BLEND in options.models else best

@@ -20,8 +20,8 @@ _SHORTEST_SERIES, _LEAST_PRESENCE = 4, 0.1  # on average: in times, and as a sha
 _DENSE = 0.6  # the same share, for keys that leave several rows at one time
 _HOUR = re.compile(r"(?i)(^|[\W_])(hour|hr|hh|hod|time|clock|heure|hora|stunde)([\W_]|of|$)")
 _PARTS_OF_YEAR = {r"(?i)mo(n|nth)?|mnth": 12, r"(?i)quarter|qtr|q": 4, r"(?i)week|wk": 53}
-_STEPS = {"minute": 1 / 1440, "hour": 1 / 24, "day": 1, "week": 7, "month": YEAR / 12}
-_STEPS |= {"quarter": YEAR / 4, "year": YEAR}
+_STEPS = {"second": 1 / 86_400, "minute": 1 / 1440, "hour": 1 / 24, "day": 1, "week": 7}
+_STEPS |= {"month": YEAR / 12, "quarter": YEAR / 4, "year": YEAR}
 
 
 def _count(*columns: Floats | Indices) -> int:
@@ -103,14 +103,14 @@ def _step(times: Floats, series: Indices) -> tuple[float, Floats]:
 def step_in_words(timeline: Timeline, amount: float) -> str:
     """A stretch of time, in the longest unit that is no longer than the step."""
     if not timeline.year:
-        return f"{amount:.4g}"
+        return f"{amount:,.6g}"
     days = YEAR / timeline.year
     fitting = [name for name, size in _STEPS.items() if size <= 1.1 * timeline.step * days]
-    name = (fitting or ["minute"])[-1]
+    name = (fitting or ["second"])[-1]
     name = "day" if _STEPS[name] < 1 and amount * days >= 3 else name
     count = amount * days / _STEPS[name]
-    count = round(count) if count > 0.85 else count
-    return f"{count:,.3g} {name}" + "s" * (count != 1)
+    figure = f"{round(count):,}" if count > 0.85 else f"{count:.2g}"
+    return f"{figure} {name}" + "s" * (figure != "1")
 
 
 def _notes(timeline: Timeline, schema: Schema, gaps: Floats, *, whole: bool) -> Iterator[str]:

@@ -85,7 +85,8 @@ def _model(summary: dict[str, Any], *, in_full: bool) -> None:
 
     print()
     behind = lines[0]["model"] not in (summary["chosen"], "mean")
-    _heading(f"Chosen: {summary['chosen']}" + ", the simplest of a near tie" * behind)
+    reason = f", the {'safest' if 'forecast' in summary else 'simplest'} of a near tie"
+    _heading(f"Chosen: {summary['chosen']}" + reason * behind)
     for line in summary["description"]:
         _wrapped(line)
     if terms := list(summary.get("coefficients", {}).items()):

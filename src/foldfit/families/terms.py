@@ -111,9 +111,7 @@ class Terms:
         scopes = [self.series, *halves, *[[]] * bool(self.series)]
         self.all = [self._drift(scope) for scope in scopes]
         self.all += [
-            Term(scope + own.keys, own.along, own.shapes)
-            for own in seasons
-            for scope in scopes
+            Term(scope + own.keys, own.along, own.shapes) for own in seasons for scope in scopes
         ]
         self.all += self._effects()
 
