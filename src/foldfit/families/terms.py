@@ -23,6 +23,7 @@ _FEW_VALUES = 8  # of a number, up to which each has an effect of its own
 _SCREENED_ROWS = 20_000
 _EVENTS, _EVENT_DAYS = 2, (-16, 10)  # holidays in a year, and the days around each
 _MOST_EXACT_ROWS = 50_000  # above which a season changes every few periods, to save time
+_BRIEF_TREND = 6  # steps of a month or more: a damping of 0.85, as is usual for these
 _FOREVER = 10  # times the span: a length at which a process is a random walk, and does not return
 _SPANNED = 1.05  # periods, from which a season can be told from the level
 
@@ -119,7 +120,10 @@ class Terms:
         step, forever = self.step, _FOREVER * self.span
         passing = [step * n for n in (2, 12, 80, 600) if n == 2 or step * n < self.span / 6]
         passing += [step / 100] * (len(keys) < len(self.series))  # a shock to many series at once
-        trends = [_smooth(self.span / n, forever) for n in (0.5, 12)]
+        brief = self.span / 12
+        if 0 < self.timeline.year < 13 * step:
+            brief = min(brief, _BRIEF_TREND * step)
+        trends = [_smooth(length, forever) for length in (2 * self.span, brief)]
         swells = [_smooth(2 * step, 8 * step)] * (step < 1 and self.timeline.dated)
         shapes = [_CONSTANT, _rough(forever), *trends, *swells, *map(_rough, passing)]
         return Term(keys, self.time, shapes)
