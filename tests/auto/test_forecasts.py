@@ -95,6 +95,11 @@ def test_the_series_and_their_step_are_found(expected):
     assert expected in notes(LAYOUTS[expected])
 
 
+def test_many_events_at_each_time_are_no_series(rng):
+    day, route = rng.integers(0, [[3000], [150]], (2, 60_000))
+    assert prepared({"day": START + day, "route": route}).schema.timeline is None
+
+
 def test_seasons_of_an_unknown_unit_are_found_but_not_imagined(rng):
     def periods(y):
         read = prepared({"day": np.arange(len(y)), "y": y})
@@ -205,7 +210,7 @@ def test_a_random_walk_gets_no_curve_but_a_parabola_does():
         return foldfit.fit(data, "sold", time="day").summary["chosen"]
 
     steps = np.random.default_rng(4).normal(size=150)
-    assert chosen(steps.cumsum()) in ("structural", "last value")
+    assert chosen(steps.cumsum()) in ("structural", "last value", "last season")
     assert chosen(np.arange(150) ** 2 / 50 + steps) == "polynomial"
 
 

@@ -56,7 +56,7 @@ LAWFUL = {2: 1.0, 3: 1e-3}
 # Series
 FEWEST_TIMES = 8  # below which a level's drift cannot be told from noise, and then tested
 LARGE_SERIES = 50_000  # rows, above which each fit's cost counts
-MOST_REPEATED_SHARE = 0.75  # of a large table's rows: with more ties in time it holds events
+MOST_REPEATED_SHARE = 0.7  # of a large table's rows: with more ties in time it holds events
 HORIZON_SHARE = 0.1  # of the times, that are forecast from each cut-off
 # The furthest that people usually look ahead, in days, by the longest step that it is for.
 HORIZONS = {0.9: 31, 4: 92, 27: 183, 200: 731}

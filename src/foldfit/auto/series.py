@@ -82,7 +82,9 @@ def _keys(schema: Schema, x: Floats, times: Floats, taken: list[int]) -> list[in
         labels = label_rows(np.column_stack([codes[slot] for slot in keys]))[1]
         series, cells = labels.max() + 1, len(np.unique(labels * len(distinct) + moments))
         presence = cells / series / count
-        if len(x) - cells <= _STRAY_SHARE * ties and presence >= _LEAST_PRESENCE:
+        # Many sparse series would nearly part the rows by chance.
+        strays = _STRAY_SHARE * ties * (presence >= _DENSE / 2)
+        if len(x) - cells <= strays and presence >= _LEAST_PRESENCE:
             exact[keys] = series
         elif presence >= _DENSE and len(keys) < _MOST_KEYS:
             dense[keys] = cells * all(schema.owners[slot].levels for slot in keys)
