@@ -84,6 +84,7 @@ def conclude(
         if member.fault:
             raise member.fault
     importance, test = explain.importance(quick, schema, data), test_figures(tested, loss)
+    schema = explain.with_labels_marked(quick, schema, data, test["rmse"])
     leaderboard, tested = contest.leaderboard(built), horizons.with_origins(tested, data)
     summary: dict[str, Any] = prepared.summary | {
         "leaderboard": leaderboard,

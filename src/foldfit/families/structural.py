@@ -61,7 +61,9 @@ def _sampled(terms: Terms, count: int) -> Iterator[Indices]:
         for period in sorted({*terms.periods}):
             if period > 12.5 * terms.step:
                 phases = np.abs((gaps / period + 0.5) % 1 - 0.5)
+                # Of hours, the same weeks in each year would be too many rows for a block.
                 aligned = (at_event or number % 2) and period == max(terms.periods)
+                aligned = aligned and not terms.hour
                 scores += phases * 10 ** (2.3 if aligned else random.uniform(-0.5, 1.5))
         scores += random.uniform(size=len(gaps)) * 10 ** random.uniform(-2, 0)
         yield rows[np.argsort(scores[moments[rows]], kind="stable")[:_BLOCK_ROWS]]

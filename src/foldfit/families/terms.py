@@ -175,7 +175,7 @@ class Terms:
         sharp = [_rough(0.1), _rough(3)] if step < 4 else [_rough(step), _smooth(step / 3, step)]
         yield Term([], date, [*sharp, _smooth(20, 90)])
         # One holiday would be smoothed away, if it had to share a variance with the quiet weeks.
-        self.events = _events(self.timeline, self.rows)
+        self.events = [] if self.hour else _events(self.timeline, self.rows)
         for day in Calendar([INPUT], "day of year").predict(np.array(self.events)[:, None]):
             yield Term([], Clip([date], *(day + _EVENT_DAYS)), [_rough(5)])
         if step < 4:
