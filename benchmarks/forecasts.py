@@ -142,7 +142,7 @@ def last_season(table, train, test):
 
 def with_calendar(frame):
     when = frame["when"].dt
-    parts = {own: getattr(when, own) for own in ("year", "month", "dayofyear", "dayofweek", "hour")}
+    parts = {own: getattr(when, own) for own in ("year", "month", "day_of_year", "weekday", "hour")}
     return frame.assign(**parts, when=(frame["when"] - pd.Timestamp(0)).dt.total_seconds())
 
 
