@@ -24,6 +24,7 @@ SECTIONS = [
     "hard_targets",
     "listings",
     "ratings",
+    "forecasts",
     "prediction",
     "honesty",
     "large_tables",

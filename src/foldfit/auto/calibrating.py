@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 
+from foldfit.auto.horizons import distances, widening
 from foldfit.blocks.rows import Floats, totals
 from foldfit.encoding.dataset import Dataset, Tested
 from foldfit.encoding.schema import Schema
@@ -12,9 +13,11 @@ from foldfit.families.spread import Clues
 from foldfit.graph.building import added, level_sum, picked
 from foldfit.graph.intervals import Intervals
 from foldfit.graph.nodes import INPUT, Affine, Clip, Missing, Node, Product, Sum
+from foldfit.losses import Loss, Pinball
 
 _MOST_ROWS = 20_000
 _FEWEST_LOPSIDED = 60  # rows, below which each side's quantile would rest on one or two
+_MOST_FORECAST_UNITS = 40  # however many rows a few stretches of time hold
 _STRETCHES = 12  # of time, whose rows are taken to err together
 _WEIGHT_POWERS = np.linspace(-1, 1, 21)
 _LEAST_PILE, _ROWS_IN_A_RUN, _MOST_RUNS = 0.02, 50, 40
@@ -51,6 +54,17 @@ def _wider_of_both(ratios: Floats, weights: Floats) -> Floats:
     return np.sort(np.where(np.abs(weighed) > np.abs(counted), weighed, counted))
 
 
+def _either_way(ratios: Floats, origins: Floats, loss: Loss) -> Floats:
+    """A forecast that was too high from one cut-off may as well be too low from the next. So every
+    other row has its cut-off's bias reversed, which keeps the errors' skew."""
+    found = ratios.copy()
+    for origin in np.unique(origins):
+        own = ratios[rows := np.flatnonzero(origins == origin)]
+        bias = np.quantile(own, loss.level) if isinstance(loss, Pinball) else own.mean()
+        found[rows[::2]] -= 2 * bias
+    return found
+
+
 def _doubt(schema: Schema, importance: dict[str, float]) -> Node | None:
     """A typical value stands in for a new blank or an unseen level, and misses its whole effect."""
     sizes, numbers, levels = dict(schema.slots.coded("dense", "identifier")), {}, {}
@@ -82,25 +96,38 @@ def _piles(y: Floats, predictions: Floats, ends: tuple[float, float]) -> Floats 
 
 
 def calibrate(
-    tested: Tested, schema: Schema, importance: dict[str, float], bounds: Bounds
+    tested: Tested,
+    schema: Schema,
+    importance: dict[str, float],
+    bounds: Bounds,
+    every: Dataset,
+    loss: Loss,
 ) -> Intervals:
+    """`every` has the rows of the final model."""
     order = np.argsort(tested.data.draws, kind="stable")[:_MOST_ROWS]
     data, predictions = tested.data.take(order), tested.predictions[order]
     ranked = [slot for name in importance for slot in schema.slots_of[name]]
     size, sizes = Clues.of(data, predictions, ranked).error_size(data.y - predictions)
+    if tested.origins is not None:
+        ahead = distances(tested)[order]
+        growth, factors = widening(every, ahead, (data.y - predictions) / sizes)
+        size, sizes = Product([size, growth]), sizes * factors
     ratios, weights = (data.y - predictions) / sizes, data.rows.weights
     power = 0.0 if weights is None else _weight_power(ratios, weights)
     if data.exposures is not None:  # with none, nothing can happen
         exposure = picked([data.slots.exposure], [1.0])
         size = Product([size, Clip([Sum([exposure], [1 / data.exposures.min()])], 0.0, 1.0)])
     ends = min(bounds.usual[0], data.y.min()), bounds.usual[1]  # a mean may have a higher floor
+    together = data.layout.units < len(data) or schema.time
+    units = _independent_rows(data, ratios) if together else math.inf
+    if tested.origins is not None:
+        ratios = _either_way(ratios, tested.origins[order], loss)
+        units = min(units, _MOST_FORECAST_UNITS)
     return Intervals(
         size,
         _wider_of_both(ratios, weights) if weights is not None and power else np.sort(ratios),
         len(ratios) >= _FEWEST_LOPSIDED,
-        _independent_rows(data, ratios)
-        if data.layout.units < len(data) or schema.time
-        else math.inf,
+        units,
         *ends,
         _doubt(schema, importance),
         power,

@@ -22,6 +22,7 @@ from foldfit.families.bounds import Bounds, learn_bounds, with_scale_end
 from foldfit.families.family import Search
 from foldfit.families.filling import Filling
 from foldfit.families.formula import Formula
+from foldfit.families.history import Forecaster
 from foldfit.families.steps import Rates
 from foldfit.graph.building import picked
 from foldfit.graph.nodes import Clip, Node, Product
@@ -112,6 +113,26 @@ class Contest:
             built.append(Built(members, node, bounds))
         return built
 
+    def rule_predictions(
+        self, schema: Schema, blocks: Blocks, x: Floats, together: Together = side_by_side
+    ) -> dict[str, Floats]:
+        """By each of the rules that a forecast is compared with."""
+        names = [own.name for own in policy.rules(self.search.data)]
+        alone = {
+            entry.family.name: replace(self, shares={entry.family.name: 1.0})
+            for entry in self.entries
+            if entry.family.name in names
+        }
+        return {
+            name: own.build(schema, [blocks], together)[0].node.predict(x)
+            for name, own in alone.items()
+        }
+
+    @property
+    def follows_series(self) -> list[bool]:
+        """For each winner."""
+        return [isinstance(FAMILIES[name], Forecaster) for name in self.shares]
+
     def leaderboard(self, built: Built) -> list[dict[str, Any]]:
         search, slots = self.search, self.search.data.slots
         adjusted = {name: member.adjusted for name, member in built.members.items()}
@@ -122,7 +143,9 @@ class Contest:
             if slots.texts and settings and entry.family.textbook:  # which by name splits no text
                 settings["text"] = [text.name for text in slots.texts]
             square = squared.error(entry.predictions) if entry.aim else entry.error
-            lines.append((entry.family.name, settings and settings | held, square, entry.error))
+            if settings and not isinstance(entry.family, Forecaster):
+                settings |= held
+            lines.append((entry.family.name, settings, square, entry.error))
         if self.blend:
             found = self.predictions(self.blend)
             lines.append((BLEND, self.blend, squared.error(found), search.judge.error(found)))
@@ -223,8 +246,17 @@ def run_contest(
     by_sums = options.loss.is_quadratic and data.exposures is None
     if every_row and textbook and by_sums and all(isinstance(own, Formula) for own in families[1:]):
         errors_of, ties = every_row[0], ties_of(search, every_row[1])
+    families += [own for own in policy.rules(data) if own not in families]
     entries = [tune(own, search, ties, blends=blends, every_row=errors_of) for own in families]
     return decide(entries, ties, options)
+
+
+def _handicaps(rivals: list[Entry]) -> Floats:
+    """On a bare series, for each rival and then a blend. A curve in time, like a blend, often suits
+    a few cut-offs by chance, and is then far off at the next."""
+    families = (entry.family for entry in rivals)
+    safe = [isinstance(own, Forecaster) or (own.readable and not own.diverges) for own in families]
+    return np.where([*safe, False], 1, 1 / (1 - policy.BARE_SERIES_GAIN))
 
 
 def decide(entries: list[Entry], ties: Ties, options: Options) -> Contest:
@@ -246,6 +278,8 @@ def decide(entries: list[Entry], ties: Ties, options: Options) -> Contest:
             )
             errors = np.append(errors, search.judge.error(contest.predictions(blend)))
             contest, outcomes = replace(contest, blend=blend), [*outcomes, blend]
+    if not named and policy.is_bare_series(search.data):
+        errors, leeway = errors * _handicaps(rivals)[: len(errors)], 0 * leeway
     best = outcomes[ties.choose([{}] * len(outcomes), errors, leeway)]
     return replace(
         contest, shares=contest.blend if contest.blend and BLEND in options.models else best

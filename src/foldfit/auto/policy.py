@@ -8,6 +8,8 @@ from collections.abc import Callable
 from foldfit.encoding.dataset import Dataset
 from foldfit.families import FAMILIES, Family
 from foldfit.families.blocks import Blocks, InMemory
+from foldfit.families.history import Forecaster
+from foldfit.families.naive import season_of
 from foldfit.families.pairing import Pairing, categories
 from foldfit.losses import Loss
 
@@ -53,12 +55,24 @@ EXACT_FIT = 1e-8  # of the baseline's loss: such a formula is the law itself, an
 # The same by degree. With more error it may only mimic a curve, and swing as soon as the rows end.
 LAWFUL = {2: 1.0, 3: 1e-3}
 
+# Series
+FEWEST_TIMES = 8  # below which a level's drift cannot be told from noise, and then tested
+LARGE_SERIES = 50_000  # rows, above which each fit's cost counts
+MOST_REPEATED_SHARE = 0.7  # of a large table's rows: with more ties in time it holds events
+HORIZON_SHARE = 0.1  # of the times, that are forecast from each cut-off
+# The furthest that people usually look ahead, in days, by the longest step that it is for.
+HORIZONS = {0.9: 31, 4: 92, 27: 183, 200: 731}
+CUT_OFFS, CUT_OFFS_OF_LARGE = 5, 3  # each costs a fit
+SEARCHED_AFRESH = 500  # rows, below which a whole search at each cut-off is quick
+STALE_GROWTH = 1.3  # times the rows, after which a search no longer speaks for a later cut-off
+SEARCHED_ROWS, SEARCHED_SERIES = 120_000, 30  # of a larger panel, to choose its model on
+BARE_SERIES_GAIN = 0.25  # of the loss. A blend gains less than this on a few cut-offs by chance.
+
 # The candidates
 MOST_POLYNOMIAL_COLUMNS, ROWS_FOR_A_COLUMN = 60, 6  # beyond these, ridge has all that it can bear
 FEWEST_LASSO_COLUMNS = 15  # among fewer, a choice of columns gains too little over ridge
 MOST_FLEXIBLE_COLUMNS = 600  # whose additive fit takes the cube of its terms
 FEWEST_FLEXIBLE_ROWS = 12  # below which a line is all that can be told
-MOST_KERNEL_ROWS = 5000  # a kernel average costs the square of its rows
 FEWEST_RATINGS = 1500  # below which a trial of factors would mostly find chance
 LEAST_TASTES = 0.003  # of the squared error, which factors must save in that trial
 
@@ -95,9 +109,31 @@ def _bears_polynomials(data: Dataset) -> bool:
     )
 
 
-def _is_short_forecast(data: Dataset) -> bool:
-    """An average of rows cannot drift, which pays on later rows and on no others."""
-    return _has_distance(data) and data.layout.times is not None and len(data) <= MOST_KERNEL_ROWS
+def _is_series(data: Dataset) -> bool:
+    return data.slots.timeline is not None
+
+
+def _has_season(data: Dataset) -> bool:
+    timeline = data.slots.timeline
+    return timeline is not None and bool(season_of(timeline, data.rows))
+
+
+def _is_large_panel(data: Dataset) -> bool:
+    """There, a family that knows nothing of series costs much and does not win."""
+    timeline = data.slots.timeline
+    if timeline is None or len(data) <= 2 * LARGE_SERIES:
+        return False
+    return bool(timeline.keys) and len(data) > FEWEST_TIMES * len(timeline.series)
+
+
+def is_bare_series(data: Dataset) -> bool:
+    """Whether it has no column but its time and keys, and so nothing to learn a distance in."""
+    slots, timeline = data.slots, data.slots.timeline
+    if timeline is None or slots.texts:
+        return False
+    names = [*slots.numbers, *slots.categories]
+    own = {names[slot].removesuffix(" (days)") for slot in (*timeline.slots, *timeline.keys)}
+    return all(name in own or name.rpartition(" (")[0] in own for name in names)
 
 
 def shows_tastes(blocks: Blocks, loss: Loss) -> bool:
@@ -116,12 +152,22 @@ _SUITS: dict[str, Callable[[Dataset], bool]] = {
     "additive": bears_curves,
     "gaussian-process": _has_distance,
     "kriging": _has_distance,
-    "learned-kernel": _is_short_forecast,
+    "last value": _is_series,
+    "last season": _has_season,
+    "structural": _is_series,
     **dict.fromkeys(["spline", "radial", "kernel"], lambda _: False),  # the flexible do better
 }
+
+
+def rules(data: Dataset) -> list[Family]:
+    """Those that a forecast is compared with, whatever models were asked for."""
+    every = (own for own in FAMILIES.values() if isinstance(own, Forecaster) and own.is_rule)
+    return [own for own in every if _SUITS.get(own.name, _is_series)(data)]
 
 
 def candidates(data: Dataset, loss: Loss, *, is_sample: bool) -> list[Family]:
     """Of the automatic search. A sample would sell factors short, so they are tried after it."""
     suits = _SUITS | {"factors": lambda own: not is_sample and shows_tastes(InMemory(own), loss)}
+    if _is_large_panel(data) or is_bare_series(data):
+        suits |= dict.fromkeys(["gaussian-process", "kriging", "factors"], lambda _: False)
     return [own for name, own in FAMILIES.items() if name not in suits or suits[name](data)]

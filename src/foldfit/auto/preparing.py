@@ -10,6 +10,7 @@ import polars as pl
 from foldfit.auto import checks
 from foldfit.auto.near_copies import with_near_copies
 from foldfit.auto.options import Options
+from foldfit.auto.series import with_timeline
 from foldfit.encoding.dataset import (
     Dataset,
     content_hashes,
@@ -38,6 +39,7 @@ class Prepared:
     schema: Schema
     data: Dataset
     summary: dict[str, Any]  # its first entries, with `notes` and `warnings` so far
+    whole: bool = True  # unless the rows are a sample
 
 
 def check_enough(usable: int, read: int, source: str, target: str) -> None:
@@ -74,6 +76,8 @@ def prepare(
         notes.append(f"rows of {zero} 0, left out: {used - len(data):,}")
     if schema.replicated:
         notes.append("rows that are equal in every predictor are replicates, and share a fold")
+    schema, data, of_series = with_timeline(schema, data, whole=not census)
+    notes += of_series
     blanks = {
         c.name: census.blanks[c.name] if census else round(c.blank_share * used)
         for c in schema.columns
@@ -93,7 +97,7 @@ def prepare(
             *checks.about_table(data, schema),
         ],
     }
-    return Prepared(schema, data, summary)
+    return Prepared(schema, data, summary, whole=not census)
 
 
 def prepare_table(source: Source, options: Options) -> Prepared:

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from foldfit.auto import policy
+from foldfit.auto.horizons import rolling_splits
 from foldfit.blocks.paths import SplitPath
 from foldfit.blocks.rows import Floats, Split, Splits, tested_rows
 from foldfit.encoding.dataset import Dataset
@@ -29,7 +30,9 @@ def folds_of(data: Dataset, folds: int, most: int | None = None) -> Splits:
     """With `most` rows tested, further folds would cost more than they tell, and are skipped."""
     timed = data.layout.times is not None
     count = min(folds, data.layout.units - timed)
-    splits = data.layout.folds(count, FOLD_SHUFFLE)
+    in_series = data.slots.timeline is not None
+    splits = rolling_splits(data, count) if in_series else data.layout.folds(count, FOLD_SHUFFLE)
+    count = len(splits)
     if most is not None and sum(map(len, tested_rows(splits))) > most:
         # The last folds of a time series are most like what comes next.
         wanted = max(-(-most // len(splits[count - 1].test)), policy.FEWEST_LATER_FOLDS * timed)
@@ -119,7 +122,8 @@ def _best(
     along = finalists if len(finalists) > 1 else range(len(grid))
     shown = [number for number in along if np.isfinite(errors[number])]
     first, last = grid[shown[0]], grid[shown[-1]]
-    if not (varied := [name for name in last if first.get(name) != last[name]]):
+    varied = [n for n in last if first.get(n) != last[n] and not isinstance(last[n], str)]
+    if not varied:
         return best, {}
     parameter = family.shape if family.shape in varied else varied[0]
     values = [grid[number].get(parameter, 0) for number in shown]

@@ -38,7 +38,7 @@ Weights = Annotated[str | None, _option("--weights", "COL", "How much each row c
 Group = Annotated[
     str | None, _option("--group", "COL", "Test only on groups that training has not seen.")
 ]
-Time = Annotated[str | None, _option("--time", "COL", "Test only on later rows.")]
+Time = Annotated[str | None, _option("--time", "COL", "Forecast, and test only on later rows.")]
 Loss = Annotated[
     str | None,
     _option(
@@ -128,7 +128,8 @@ def fit(
             "--models",
             "A,B",
             "Only these: linear, lasso, polynomial, spline, radial, knn, kernel, additive, "
-            "gaussian-process, kriging, learned-kernel, factors, mean. Add blend to combine them.",
+            "gaussian-process, kriging, factors, mean; with --time, structural, 'last value' and "
+            "'last season'. Add blend to combine them.",
         ),
     ] = None,
     degree: Annotated[

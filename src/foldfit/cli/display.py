@@ -110,7 +110,8 @@ def _model(summary: dict[str, Any], *, in_full: bool) -> None:
 
     print()
     behind = lines[0]["model"] not in (summary["chosen"], "mean")
-    _heading(f"Chosen: {summary['chosen']}" + ", the simplest of a near tie" * behind)
+    reason = f", the {'safest' if 'forecast' in summary else 'simplest'} of a near tie"
+    _heading(f"Chosen: {summary['chosen']}" + reason * behind)
     for line in summary["description"]:
         _wrapped(line)
     if terms := list(summary.get("coefficients", {}).items()):
@@ -136,6 +137,11 @@ def _model(summary: dict[str, Any], *, in_full: bool) -> None:
     print()
     errors(summary["test"], summary["target"])
     _wrapped(wording.against_baseline(summary))
+    if "forecast" in summary:
+        print()
+        _heading("Error by distance ahead")
+        _wrapped(wording.forecast_tests(summary["forecast"]))
+        _table(wording.by_distance(summary), range(1, 5))
 
 
 def fit(summary: dict[str, Any], out: Path, report: Path | None) -> None:

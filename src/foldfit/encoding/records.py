@@ -170,6 +170,8 @@ class Records:
             x[:, self._schema.text_slots(column)] = list(map(text.encode_one, cells))
             if self._schema.is_unseen(column, x).any():
                 return None
+        if (timeline := self._schema.timeline) and timeline.keys and timeline.is_new(x).any():
+            return None
         if self._schema.texts and self._schema.extrapolated(x).any():
             return None
         for column in self._seasonal:

@@ -23,14 +23,16 @@ from foldfit.bases.spline import SplineTerms
 from foldfit.blocks.atomic import replacing, sole_writer
 from foldfit.encoding.schema import Column, Schema
 from foldfit.encoding.spelling import Spelling
+from foldfit.encoding.timeline import Timeline
 from foldfit.encoding.words import Figure, Text
 from foldfit.errors import InputError
-from foldfit.graph import inference, migration, nodes, terms
+from foldfit.graph import inference, migration, nodes, series, terms
 from foldfit.graph.fitted import Fitted
 from foldfit.graph.intervals import Intervals
 from foldfit.graph.neighbours import Neighbours, Rule, StoredNeighbours, stores_of
 from foldfit.graph.products import Dot
 from foldfit.graph.stored_rows import StoredRows
+from foldfit.process.chains import Exponentials
 from foldfit.process.patches import Patches
 
 FORMAT_VERSION = 2
@@ -48,6 +50,7 @@ KINDS: dict[str, type] = {
     "spelling": Spelling,
     "text": Text,
     "figure": Figure,
+    "timeline": Timeline,
     "input": nodes.Input,
     "impute": nodes.Impute,
     "missing": nodes.Missing,
@@ -69,6 +72,11 @@ KINDS: dict[str, type] = {
     "columns": terms.Columns,
     "operation": terms.Operation,
     "interaction": terms.Interaction,
+    "calendar": series.Calendar,
+    "phase": series.Phase,
+    "match": series.Match,
+    "chain sum": series.ChainSum,
+    "exponentials": Exponentials,
     "patches": Patches,
     "rule": Rule,
     "stored rows": StoredRows,
