@@ -28,6 +28,8 @@ def fit(formula, table=TABLE, **options):
         ("y ~ . - firm - state - n - w", "y ~ year + a + b + g + h"),
         ("y ~ I(2*a^2 + 1) + {-b^2}", "y ~ I(2*a**2 + 1) + I(-b**2)"),
         ("y ~ I(b > 4) + I(g == 'q')", "y ~ I(1.0*(b > 4)) + I(1.0*(g == 'q'))"),
+        ("y ~ 0 + I(b > 4) + a", "y ~ 0 + I(b > 4) + a"),
+        ("y ~ I(b > 4):a", "y ~ I(b > 4):a"),
         ("y ~ relevel(factor(year), ref = '2003')", "y ~ C(year, Treatment(2003))"),
         ("y ~ C(g, Treatment(reference='r'))*a", "y ~ C(g, Treatment('r'))*a"),
         ("y ~ C(year) + year:a", "y ~ C(year) + year:a"),
@@ -46,6 +48,13 @@ def test_columns_are_statsmodels(ours, theirs):
 def test_a_natural_spline_is_the_same_curve():
     theirs = smf.ols("y ~ 0 + cr(b, knots=[3, 5, 6])", TABLE).fit().fittedvalues.to_numpy()
     assert fit("y ~ ns(b, knots=[3, 5, 6])").predict(TABLE) == pytest.approx(theirs)
+
+
+def test_a_bare_power_and_a_lost_sign_are_refused():
+    with pytest.raises(InputError, match=r"Write I\(x\^2\)"):
+        fit("y ~ a + a^2")
+    with pytest.raises(InputError, match="loses the sign"):
+        fit("I(a^2) ~ b")
 
 
 def test_names():

@@ -241,7 +241,12 @@ def describe(
         exposure=exposure,
         complete_cases=True,
     )
-    roles = {uses.cluster: "group", uses.group: "group", uses.time: "time", uses.weights: "weights"}
+    roles = {
+        uses.cluster: "clusters",
+        uses.group: "group",
+        uses.time: "time",
+        uses.weights: "weights",
+    }
     roles |= {name: columns[name].kind for name in needed} | {
         exposure: "exposure",
         target: "target",

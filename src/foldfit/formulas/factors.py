@@ -17,7 +17,7 @@ from foldfit.formulas.census import labelled_column
 from foldfit.formulas.syntax import Call, Expression, Factor, Name, columns_of
 from foldfit.formulas.table import Extras, Table
 from foldfit.graph.building import added
-from foldfit.graph.nodes import INPUT, Clip, Lookup, Node
+from foldfit.graph.nodes import INPUT, Clip, Join, Lookup, Node
 from foldfit.graph.terms import BINARY, UNARY, Columns, Operation
 from foldfit.tables import numbers
 
@@ -33,6 +33,7 @@ _DOMAINS = {
 }
 _INVERSES = {"log": "exp", "log1p": "expm1", "logit": "plogis", "asinh": "sinh", "asin": "sin"}
 _INVERSES |= {second: first for first, second in _INVERSES.items() if second != "sin"}
+_COMPARISONS = ("<", "<=", ">", ">=", "==", "!=")
 _WHOLE_FACTORS = ["C", "offset", *curves.CURVES]
 _FUNCTIONS = ["I", "Q", "factor", *UNARY, "pmin", "pmax", *curves.SCALINGS, *_WHOLE_FACTORS]
 
@@ -69,6 +70,19 @@ class Labels:
         table = np.vstack([np.eye(len(self.levels)), self.shares]).take(kept, axis=1)
         names = [f"{self.name}[{'T.' * contrasts}{self.levels[n]}]" for n in kept]
         return Amounts(Lookup([INPUT], [self.slot], [table]), names)
+
+
+@dataclass(frozen=True)
+class Truths(Labels):
+    """A comparison, which R and statsmodels take for a factor of two levels."""
+
+    holds: Node
+
+    def coded(self, *, contrasts: bool) -> Amounts:
+        if contrasts:
+            return Amounts(self.holds, [f"{self.name}[T.True]"])
+        both = Join([Operation([constant(1.0), self.holds], "-"), self.holds])
+        return Amounts(both, [f"{self.name}[{level}]" for level in self.levels])
 
 
 def _check_defined(factors: dict[Node, str], place: int, rows: Rows) -> None:
@@ -184,8 +198,11 @@ class Builder:
         if labels := self._category(expression):
             return self._labels(labels.name, labels.name, None, text)
         match expression:
-            case Call("C", (Call("<" | "<=" | ">" | ">=" | "==" | "!=") as comparison,), ()):
-                expression = comparison
+            case Call("C", (Call(sign) as comparison,), ()) | (Call(sign) as comparison) if (
+                sign in _COMPARISONS
+            ):
+                holds = self.number(comparison, text)
+                return Truths(text, text, -1, ["False", "True"], 0, np.empty(0), holds)
             case Call(name, (value, *_)) if name in curves.CURVES:
                 node = self._learned(curves.CURVES[name], expression, value, text)
                 return Amounts(node, [f"{text}[{n + 1}]" for n in range(node.width)])

@@ -267,6 +267,18 @@ def _posed(table: Table, request: Request) -> tuple[Problem, _Scales, dict[str, 
     return problem, scales, figures
 
 
+def _check_reversible(equation: Equation, sample: Dataset, response: str) -> None:
+    """A square has two roots, and only the positive one comes back."""
+    x, y = sample.sample.x, sample.sample.y
+    scaled = equation.target.transform(np.hstack([x, y]))
+    back = equation.inverse.transform(np.hstack([x, scaled]))
+    if (wrong := (back * y < 0) & (np.abs(y) > 1e-6 * np.abs(y).max())).any():
+        raise InputError(
+            f"The target {response} loses the sign of the value {y[wrong][0]:g}, so predictions "
+            "could not be turned back. Work it out as a column of its own."
+        )
+
+
 def _fit(table: Table, request: Request) -> Fitted:
     options, schema, summary = request.options, table.schema, table.summary
     problem, scales, figures = _posed(table, request)
@@ -281,6 +293,7 @@ def _fit(table: Table, request: Request) -> Fitted:
     prediction = scales.predicting(found.node).reading(_filling(table.means))
 
     sample = _narrowed(table.blocks.sample.rows.x, schema)
+    _check_reversible(equation, sample, figures["response"])
     if folding:
         sums = by_fold if found.problem is problem else None
         unseen = validating.cross_validated(
@@ -300,12 +313,11 @@ def _fit(table: Table, request: Request) -> Fitted:
     summary |= _coefficients(problem.design, found, inference)
     summary |= _standing(request, prediction, schema, sample, tested)
     _remark(summary, problem.design, found, inference)
+    bounds = _POSITIVE if loss.log_link else Bounds()
     intervals = (
         ClassicalIntervals(equation, -0.5 * bool(schema.weights))
         if inference and loss.is_quadratic
-        else calibrate(
-            tested, schema, summary["importance"], _POSITIVE if loss.log_link else Bounds()
-        )
+        else calibrate(tested, schema, summary["importance"], bounds, sample, loss)
     )
     shown = np.argsort(tested.data.draws, kind="stable")[:_SHOWN_ROWS]
     pictures = {"actual": tested.data.y[shown], "predicted": tested.predictions[shown]}

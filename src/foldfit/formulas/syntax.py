@@ -198,7 +198,12 @@ def _products(tree: Any, available: int) -> int:
     if sign in ("^", "**"):
         power = str(tree.args[1])
         if not (power.isdecimal() and int(power) > 0):
-            raise InputError("After ^ comes a whole number. For a power, write I(x^2).")
+            raise InputError(
+                "After ^ comes a whole number. For a power, write I(x^2). For a fixed effect of "
+                "each combination, add a column that names it."
+            )
+        if not hasattr(tree.args[0], "operator"):
+            raise InputError("Outside I(), ^ crosses terms and is no power. Write I(x^2).")
         size = max(sizes[0], 2) ** min(int(power), 64)
     elif sign in ("*", ":"):
         size = sizes[0] * sizes[1] + sum(sizes) * (sign == "*")

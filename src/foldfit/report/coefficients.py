@@ -141,10 +141,11 @@ def _errors(summary: dict[str, Any]) -> str:
 def _fit(figures: dict[str, Any]) -> Iterator[str]:
     freedom = f"on {figures['residual_df']:,} degrees of freedom"
     if "pearson" in figures:
+        dispersion = "fixed at 1" if figures["dispersion"] == 1 else figure(figures["dispersion"])
         yield (
             f"Deviance {figure(figures['deviance'], 6)} {freedom}, from "
             f"{figure(figures['null_deviance'], 6)} with no terms. "
-            f"Dispersion {figure(figures['dispersion'])}."
+            f"Dispersion {dispersion}."
         )
     else:
         names = {"r2": "R²", "adjusted_r2": "adjusted", "within_r2": "within"}

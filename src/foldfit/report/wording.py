@@ -58,7 +58,7 @@ def settings(line: dict[str, Any]) -> str:
 def tested_on(test: dict[str, Any]) -> str:
     return {
         "nested": "{:,} rows, each left out of the whole search in turn",
-        "folds": "{:,} rows, each left out of the fit in turn",
+        "folds": "{:,} rows, each predicted by a fit without its fold",
         "holdout": "{:,} rows set aside from the start",
         "rolling": "{:,} rows, each forecast from an earlier cut-off",
         "file": "{:,} rows of a separate table",
@@ -167,7 +167,7 @@ def column_groups(summary: dict[str, Any]) -> dict[str, list[str]]:
     """Column names under their role."""
     plural = {"number": "numbers", "category": "categories", "date": "dates"}
     groups: dict[str, list[str]] = {}
-    order = ["target", *plural, "text", "exposure", "weights", "group"]
+    order = ["target", *plural, "text", "exposure", "weights", "group", "clusters"]
     for name, role in sorted(
         summary["columns"].items(), key=lambda pair: [*order, pair[1]].index(pair[1])
     ):
