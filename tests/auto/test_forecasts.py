@@ -286,3 +286,40 @@ def test_a_streamed_table_is_forecast_from_every_row(tmp_path):
 def test_what_cannot_be_forecast_is_refused(change, options, message):
     with pytest.raises(foldfit.InputError, match=message):
         fit(shops(40).drop("mean").with_columns(**change), **options)
+
+
+def stores(rng, months=60):
+    month, store = np.divmod(np.arange(4 * months), 4)
+    y = 100.0 * (1 + store) + rng.normal(size=(months, 4)).cumsum(axis=0).ravel()
+    return pl.DataFrame({"price": 10 + 3 * store, "store": store + 1, "t": month, "y": y})
+
+
+def test_a_price_that_never_changed_is_not_taken_for_the_series(rng):
+    summary = foldfit.fit(stores(rng), "y", time="t", models=["last value"]).summary
+    assert "4 series by 'store'" in str(summary["notes"])
+    assert "'store' alone gives" not in str(summary["warnings"])
+
+
+def test_a_stopped_series_is_flagged_and_a_late_one_spoils_no_test(rng):
+    t, store = pl.col("t"), pl.col("store")
+    data = stores(rng).drop("price").filter((store != 1) | (t < 15), (store != 4) | (t > 44))
+    model, new = (
+        foldfit.fit(data, "y", time="t", models=["last value"]),
+        {"store": [1, 2], "t": [60, 60]},
+    )
+    stopped, live = np.ptp(model.predict_interval(new), axis=0)
+    assert model.extrapolated(new).tolist() == [True, False]
+    assert stopped > 2 * live
+    assert model.summary["test"]["rmse"] < 4
+
+
+def test_a_mistyped_time_is_named_but_a_long_pause_is_not(rng):
+    data, t = stores(rng).filter(store=1).select("t", "y"), pl.col("t")
+    with pytest.raises(foldfit.InputError, match=r"time 3000 .* end at 59"):
+        foldfit.fit(data.with_columns(t.replace(30, 3000)), "y", time="t")
+    paused = data.with_columns(t + 500 * (t > 49))
+    assert foldfit.fit(paused, "y", time="t", models=["last value"]).summary["forecast"]
+
+
+def test_five_times_are_enough(rng):
+    assert foldfit.fit(stores(rng, 5), "y", time="t").summary["test"]["rmse"] < 20

@@ -69,7 +69,8 @@ def _giveaways(rows: Rows, schema: Schema) -> Iterator[str]:
             strength = max(correlation(*pair) ** 2 for pair in pairs)
         else:
             continue
-        if strength > 0.985 and column.name != schema.time:
+        is_key = column.name == schema.time or schema.slot_of[column.name] in schema.series_keys
+        if strength > 0.985 and not is_key:
             yield (
                 f"Column {column.name!r} alone gives the target away. If it is worked out from the "
                 "target, or will not be known when you predict, leave it out with --drop."

@@ -11,9 +11,10 @@ from foldfit.blocks.rows import Floats, Split
 from foldfit.encoding.dataset import Dataset, Tested
 from foldfit.encoding.schema import Schema, as_dates
 from foldfit.encoding.timeline import YEAR, Timeline
-from foldfit.families.history import clock
-from foldfit.graph.building import added
+from foldfit.families.history import by_group, clock
+from foldfit.graph.building import added, picked
 from foldfit.graph.nodes import Clip, Function, Node, Sum
+from foldfit.graph.series import Match
 from foldfit.losses import Loss
 
 _GOLDEN = (5**0.5 - 1) / 2
@@ -36,13 +37,16 @@ def rolling_splits(data: Dataset, count: int) -> list[Split]:
         length = min(length, int(np.sum((distinct[-1] - distinct) * days < next(reach, np.inf))))
     length = max(min(length, len(distinct) // (2 * count)), 1)
     starts = len(distinct) - length * np.arange(min(count, len(distinct) // 2), 0, -1)
-    return [
-        Split(
-            np.flatnonzero(times < distinct[start]),
-            np.flatnonzero((times >= distinct[start]) & (times <= distinct[start + length - 1])),
+    series, splits = timeline.series_of(data.rows.x), []
+    for first, last in zip(distinct[starts], distinct[starts + length - 1], strict=True):
+        train, test = (
+            np.flatnonzero(times < first),
+            np.flatnonzero((times >= first) & (times <= last)),
         )
-        for start in starts
-    ]
+        # A series that has yet to start would swamp the error of those that can be forecast.
+        begun = np.isin(series[test], series[train])
+        splits.append(Split(train, test[begun] if begun.mean() > 1 / 2 else test))
+    return splits
 
 
 def some_series(data: Dataset) -> Dataset:
@@ -78,12 +82,22 @@ def distances(tested: Tested) -> Floats:
     return np.asarray(tested.data.slots.timeline.times(tested.data.rows.x) - tested.origins)
 
 
-def with_horizon(schema: Schema, tested: Tested) -> Schema:
+def _idle(data: Dataset, horizon: float) -> Floats:
+    """By series: how long before the others it stopped, if that is more than the horizon."""
+    assert data.slots.timeline
+    timeline, x = data.slots.timeline, data.rows.x
+    idle = np.full(len(timeline.series), np.inf)
+    np.minimum.at(idle, timeline.series_of(x), last_time(data) - timeline.times(x))
+    return np.where(np.isfinite(idle) & (idle > horizon), idle, 0.0)
+
+
+def with_horizon(schema: Schema, data: Dataset, tested: Tested) -> Schema:
     """Months differ in length, so it has half a step to spare."""
     assert schema.timeline
     reach = float(distances(tested).max()) + schema.timeline.step / 2
     columns = [replace(c, horizon=reach) if c.name == schema.time else c for c in schema.columns]
-    return replace(schema, columns=columns)
+    stopped = np.flatnonzero(_idle(data, reach)).tolist()
+    return replace(schema, columns=columns, timeline=replace(schema.timeline, stopped=stopped))
 
 
 def widening(data: Dataset, ahead: Floats, errors: Floats) -> tuple[Node, Floats]:
@@ -97,6 +111,9 @@ def widening(data: Dataset, ahead: Floats, errors: Floats) -> tuple[Node, Floats
     factors = np.sqrt(1 + ahead / doublings[:, None])
     costs = np.log(factors).mean(axis=1) + np.log((np.abs(errors) / factors).mean(axis=1) + 1e-300)
     best, time = int(costs.argmin()), clock(data.slots.timeline, data.rows.x)
+    if (idle := _idle(data, ahead.max())).any():
+        series = Match([picked(data.slots.timeline.keys)], data.slots.timeline.series)
+        time = added(time, by_group(series, idle, 0.0))
     since = Clip([added(time, constant=-last_time(data))], 0.0)
     return Function([Sum([since], [1 / doublings[best]], 1.0)], "sqrt"), factors[best]
 

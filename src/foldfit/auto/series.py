@@ -10,15 +10,18 @@ import numpy as np
 from foldfit.auto import policy
 from foldfit.blocks.rows import Floats, Indices
 from foldfit.encoding.dataset import Dataset
-from foldfit.encoding.schema import Schema
+from foldfit.encoding.schema import Schema, as_dates
 from foldfit.encoding.timeline import YEAR, Timeline, label_rows
-from foldfit.errors import listing
+from foldfit.errors import InputError, listing
 
 _EXAMINED_ROWS, _MOST_CANDIDATES, _MOST_KEYS = 20_000, 10, 3
 _STRAY_SHARE = 0.02  # of the ties in time, which a series' keys may leave
 _SHORTEST_SERIES, _LEAST_PRESENCE = 4, 0.1  # on average: in times, and as a share of all times
 _DENSE = 0.6  # the same share, for keys that leave several rows at one time
 _HOUR = re.compile(r"(?i)(^|[\W_])(hour|hr|hh|hod|time|clock|heure|hora|stunde)([\W_]|of|$)")
+_LABEL = re.compile(
+    r"(?i)store|shop|site|branch|region|state|dept|item|product|sku|series|firm|(id|code|no)$"
+)
 _PARTS_OF_YEAR = {r"(?i)mo(n|nth)?|mnth": 12, r"(?i)quarter|qtr|q": 4, r"(?i)week|wk": 53}
 _STEPS = {"second": 1 / 86_400, "minute": 1 / 1440, "hour": 1 / 24, "day": 1, "week": 7}
 _STEPS |= {"month": YEAR / 12, "quarter": YEAR / 4, "year": YEAR}
@@ -62,6 +65,14 @@ def _candidates(schema: Schema, x: Floats, taken: list[int]) -> dict[int, Indice
     return found
 
 
+def _unlike_labels(schema: Schema, keys: tuple[int, ...]) -> tuple[int, float]:
+    """A shop's one price tells the shops apart too, until it changes. Its number is named like a
+    label, or has the shorter range."""
+    numbers = [own for own in map(schema.owners.__getitem__, keys) if not own.levels]
+    unnamed = [own for own in numbers if not _LABEL.search(own.name)]
+    return len(unnamed), sum(own.high - own.low + abs(own.low) for own in numbers)
+
+
 def _keys(schema: Schema, x: Floats, times: Floats, taken: list[int]) -> list[int]:
     """The columns that leave one row at each time with the fewest series; failing that, the labels
     that are present at most times."""
@@ -89,7 +100,7 @@ def _keys(schema: Schema, x: Floats, times: Floats, taken: list[int]) -> list[in
         elif presence >= _DENSE and len(keys) < _MOST_KEYS:
             dense[keys] = cells * all(schema.owners[slot].levels for slot in keys)
     if exact:
-        return list(min(exact, key=exact.__getitem__))
+        return list(min(exact, key=lambda keys: (exact[keys], _unlike_labels(schema, keys))))
     return list(max(dense, key=dense.__getitem__)) if any(dense.values()) else []
 
 
@@ -148,6 +159,13 @@ def with_timeline(
         return schema, data, []
     column = schema.owners[slot]
     dated = column.kind == "date"
+    if column.core and column.high > column.core[1]:
+        ends = np.array([column.high, column.core[1]])
+        stray, last = as_dates(ends).astype("datetime64[D]") if dated else (f"{e:g}" for e in ends)
+        raise InputError(
+            f"The time {stray} in column {column.name!r} lies far beyond the others, which end at "
+            f"{last}, and forecasts would start from it. Correct or remove the rows after {last}."
+        )
     yearly = not dated and column.low >= 1500 and column.high <= 2200
     parts = [(slot, 1.0, 0.0), *filter(None, [_finer_part(schema, x, years=yearly)])]
     slots, units, origins = map(list, zip(*parts, strict=True))

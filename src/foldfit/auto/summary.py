@@ -118,5 +118,5 @@ def conclude(
     if tested.origins is not None:
         summary["forecast"], whole = horizons.describe(tested, loss), prepared.whole
         pictures["forecasts"] = outlook(schema, data, tested, quick, intervals, whole=whole)
-        schema = horizons.with_horizon(schema, tested)
+        schema = horizons.with_horizon(schema, data, tested)
     return Fitted(schema, built.node, intervals, plain_json(summary), plain_json(pictures) | points)

@@ -18,6 +18,7 @@ class Surprises:
         self.blank, self.outside, self.unseen = np.zeros((3, len(schema.columns)), np.intp)
         self.examples: dict[str, list[str]] = {}
         self.matches: dict[str, tuple[str, str]] = {}
+        self.stopped = 0
         self.too_far, self.in_new_series, self.new_series = 0, 0, ""
 
     def add(self, typed: pl.DataFrame, x: Floats) -> Mask:
@@ -52,6 +53,9 @@ class Surprises:
                     self.examples.get(column.name)
                     or unseen.unique(maintain_order=True).head(3).to_list()
                 )
+        if schema.timeline and (stopped := schema.timeline.has_stopped(x)).any():
+            self.stopped += int(stopped.sum())
+            flags[:, 0] |= stopped
         return np.asarray(flags.any(axis=1))
 
     def add_undefined(self, predictions: Floats) -> Mask:
@@ -64,6 +68,11 @@ class Surprises:
             f"Column {name!r} has {listing([cell])}, taken for the level {listing([level])}."
             for name, (cell, level) in self.matches.items()
         ]
+        if self.stopped:
+            warnings.append(
+                f"{self.stopped:,} of {self.rows:,} rows are of series that stopped further back "
+                "than the forecasts were tested ahead. They count as extrapolated."
+            )
         if self.in_new_series:
             warnings.append(
                 f"{self.in_new_series:,} of {self.rows:,} rows are of a series that training did "

@@ -31,6 +31,8 @@ def folds_of(data: Dataset, folds: int, most: int | None = None) -> Splits:
     timed = data.layout.times is not None
     count = min(folds, data.layout.units - timed)
     in_series = data.slots.timeline is not None
+    if count < 2 and (times := data.layout.times) is not None:  # the first test of a few times
+        return [Split(np.flatnonzero(times < times.max()), np.flatnonzero(times == times.max()))]
     splits = rolling_splits(data, count) if in_series else data.layout.folds(count, FOLD_SHUFFLE)
     count = len(splits)
     if most is not None and sum(map(len, tested_rows(splits))) > most:

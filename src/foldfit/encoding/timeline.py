@@ -1,6 +1,6 @@
 """How a table's rows lie in time: which series they belong to, and the step between them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
@@ -55,6 +55,7 @@ class Timeline:
     year: float  # its length, or 0 if the times' unit is unknown
     keys: list[int]  # the slots that tell the series apart
     series: Floats  # their values, a row for each
+    stopped: list[int] = field(default_factory=list)  # the series that ended long before the rest
 
     def times(self, x: Floats) -> Floats:
         return np.asarray((x[:, self.slots] - self.origins) @ self.units)
@@ -65,6 +66,9 @@ class Timeline:
 
     def series_of(self, x: Floats) -> Indices:
         return self._finder(x[:, self.keys])
+
+    def has_stopped(self, x: Floats) -> Mask:
+        return np.isin(self.series_of(x), self.stopped) if self.stopped else np.zeros(len(x), bool)
 
     def is_new(self, x: Floats) -> Mask:
         return self.series_of(x) < 0
