@@ -3,4 +3,6 @@
 covariance   the kernel exp(-distance^exponent), as compiled loops
 embedding    where rows are placed, learned by the marginal likelihood
 patches      exact fits to overlapping parts of the rows, whose coefficients are stored
+chains       a process along one coordinate, in linear time
+components   a sum of those, for forecasts
 """

@@ -20,7 +20,7 @@ from foldfit.process.covariance import LANES, add_sums, upper_covariance
 
 _FAINT_NOISE = 1e-3  # of the signal's variance. Below it, far points still add precision.
 _MANY_POINTS = 50_000
-_BATCH, _DESCENDING = 4096, 64
+_BATCH, _ROWS_FOR_A_CELL, _DESCENDING = 4096, 50, 64
 _LANDMARKS = 32  # of a cell, by which other points' nearness to it is judged
 _CANDIDATES = 32  # the nearest cells, whose points may join a patch
 
@@ -50,19 +50,20 @@ class Patches:
     weights: Floats  # the same shape
     levels: Floats  # by cell
 
-    def predict(self, x: Floats) -> Floats:
+    def _predict_batch(self, x: Floats) -> Floats:
         x, cells = np.ascontiguousarray(x), np.zeros(len(x), np.intp)
         _descend(x, self.directions, self.cuts, cells)
         short = cells.astype(np.min_scalar_type(len(self.cuts)))  # which sort far faster
         out, order = self.levels[cells], np.argsort(short, kind="stable")
+        packed = aligned((-(-self.members.shape[1] // LANES), x.shape[1] + 1, LANES))
         patches = self.points, self.members, self.weights
-
-        def add(span: slice) -> None:
-            packed = aligned((-(-self.members.shape[1] // LANES), x.shape[1] + 1, LANES))
-            add_sums(x, order[span], cells, patches, self.exponent, packed, out)
-
-        parallel_map(add, spans(len(x), _BATCH))
+        add_sums(x, order, cells, patches, self.exponent, packed, out)
         return out
+
+    def predict(self, x: Floats) -> Floats:
+        """A batch has enough rows in each cell to be worth gathering its patch."""
+        batches = spans(len(x), max(_BATCH, _ROWS_FOR_A_CELL * len(self.levels)))
+        return np.concatenate(parallel_map(self._predict_batch, (x[own] for own in batches)))
 
 
 def _halve(x: Floats, depth: int) -> tuple[Floats, Floats, list[Indices]]:
