@@ -134,3 +134,11 @@ def test_whole_numbers_that_are_labels_need_no_option(rng, stores):
         for own in ([], ["Store"])
     ]
     assert errors[0] < errors[1] + 0.03
+
+
+def test_what_only_one_days_rows_share_is_found(rng):
+    month, day = rng.integers(0, [[12], [28]], (2, 12_000))
+    others = {f"x{n}": own for n, own in enumerate(rng.normal(size=(4, 12_000)))}
+    y = rng.normal(size=(12, 28))[month, day] + others["x0"] + rng.normal(size=12_000)
+    model = foldfit.fit({"a": month, "b": day, "y": y} | others, "y", models=["kriging"])
+    assert model.summary["test"]["rmse"] < 1.12  # 1.41 without it

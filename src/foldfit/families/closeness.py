@@ -5,7 +5,7 @@ cells' flags and the identifiers' effects are offered too.
 """
 
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -26,6 +26,9 @@ _OF_TARGET = Effort(steps=160, block=192, near=0.7, rate=0.15, freedom=0.7)
 _OF_RESIDUALS = Effort(steps=280, block=128, near=1.0, rate=0.13, freedom=1.0)
 # A distance that had seen a fold's test rows would flatter it, so each learns its own, in haste.
 _FOLDS_WORTH, _FEWEST_STEPS, _HASTY_RATE = 1.25, 18, 0.25
+# From afar, what only the very nearest rows share (one day's weather) looks like noise.
+_FAINT_SIGNAL, _FEWEST_FOR_A_CLOSER_LOOK = 10.0, 4000  # the noise over the signal; rows
+_CLOSER_LOOK: dict[str, Any] = {"distance": 8.0, "exponent": 1.0}
 
 
 def _worth_a_distance(base: Base) -> Mask:
@@ -152,5 +155,11 @@ class Close(Flexible):
                     steps=steps, block=min(effort.block, 160), rate=_HASTY_RATE
                 )
             offered = Offered.of(base, total=self.of_residuals)
-            base.learned[key] = Distance.learn(base, offered, self.target(base), effort)
+            found = Distance.learn(base, offered, y := self.target(base), effort)
+            faint = found.embedding.noise > _FAINT_SIGNAL * base.rows.all_weights.mean()
+            if faint and self.of_residuals and rows >= _FEWEST_FOR_A_CLOSER_LOOK:
+                closer = effort._replace(**_CLOSER_LOOK, patience=effort.steps // 2)
+                both = found, Distance.learn(base, offered, y, closer)
+                found = min(both, key=lambda own: own.embedding.noise)
+            base.learned[key] = found
         return base.learned[key]  # type: ignore[no-any-return]

@@ -18,11 +18,7 @@ from foldfit.process.covariance import likelihood
 
 _PIECES, _TAIL, _ROWS_FOR_TAILS = 12, 0.01, 300  # with enough rows, each tail is a piece too
 _CODE_WIDTH, _MIXED, _MOST_COORDINATES = 8, 4, 16
-_FIRST_DISTANCE, _FIRST_NOISE, _FIRST_EXPONENT = (
-    0.6,
-    0.05,
-    1.6,
-)  # the first is a row's from the mean
+_FIRST_NOISE = 0.05
 _LEAST_NOISE, _MOST_NOISE = 3e-7, 100.0  # past the latter there is no signal to learn from
 _LEAST_EXPONENT, _MOST_EXPONENT = 0.7, 1.98  # at 2, the covariance is nearly singular
 _SEARCHED_ROWS, _STEPS_BETWEEN_PLACINGS = 20_000, 25  # among which a block is sought
@@ -35,6 +31,9 @@ class Effort(NamedTuple):
     near: float  # the share of those that are one row's neighbours. The rest are random.
     rate: float
     freedom: float  # the prior spread of the log of a stretch, to which the others' are tied
+    distance: float = 0.6  # of a row from the mean, at first
+    exponent: float = 1.6  # at first
+    patience: int = 0  # steps, before which it does not give up for want of a signal
 
 
 @dataclass(frozen=True)
@@ -194,10 +193,10 @@ def learn_embedding(
     mean_weight, shape = float(rows.all_weights.mean()), Shape(rows.x, levels)
     gaps = rows.y - rows.y.mean()
     rows = Rows(rows.x, gaps / (np.abs(gaps).max() or 1), rows.all_weights / mean_weight)
-    blocks, size = _Blocks(rows, effort), _FIRST_DISTANCE / columns**0.5
+    blocks, size = _Blocks(rows, effort), effort.distance / columns**0.5
     scales = np.ones(columns) if hints is None else np.sqrt(hints / (hints.mean() or 1) + 0.1)
-    first = np.repeat([0, 0, 0, 0, np.log(_FIRST_NOISE), _FIRST_EXPONENT], shape.sizes)
-    first[:columns] = np.log(_FIRST_DISTANCE * scales / np.linalg.norm(scales))
+    first = np.repeat([0, 0, 0, 0, np.log(_FIRST_NOISE), effort.exponent], shape.sizes)
+    first[:columns] = np.log(effort.distance * scales / np.linalg.norm(scales))
     # Each kind of parameter has a usual size, which sets its steps and its prior.
     units = np.repeat([1, 1, 0.15, size / 4, 3, 0.3], shape.sizes)
     spreads = [2**0.5, effort.freedom, 2 * effort.freedom, 1.2 * effort.freedom, 0.4, 0.8]
@@ -224,6 +223,6 @@ def learn_embedding(
         vector -= effort.rate * min(1, 2 - 2 * step / effort.steps) * units * move
         at.exponent.clip(_LEAST_EXPONENT, _MOST_EXPONENT, out=at.exponent)
         at.noise.clip(np.log(_LEAST_NOISE), out=at.noise)
-        if at.noise[0] > np.log(_MOST_NOISE):
+        if at.noise[0] > np.log(_MOST_NOISE) and step >= effort.patience:
             break
     return _narrowed(shape.embedding(at), rows.x, mean_weight)
