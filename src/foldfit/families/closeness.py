@@ -28,7 +28,7 @@ _OF_RESIDUALS = Effort(steps=280, block=128, near=1.0, rate=0.13, freedom=1.0)
 _FOLDS_WORTH, _FEWEST_STEPS, _HASTY_RATE = 1.25, 18, 0.25
 # From afar, what only the very nearest rows share (one day's weather) looks like noise.
 _FAINT_SIGNAL, _FEWEST_FOR_A_CLOSER_LOOK = 10.0, 4000  # the noise over the signal; rows
-_CLOSER_LOOK: dict[str, Any] = {"distance": 8.0, "exponent": 1.0}
+_CLOSER_LOOK: dict[str, Any] = {"distance": 12.0, "exponent": 1.0, "rate": 0.18}
 
 
 def _worth_a_distance(base: Base) -> Mask:
@@ -158,7 +158,8 @@ class Close(Flexible):
             found = Distance.learn(base, offered, y := self.target(base), effort)
             faint = found.embedding.noise > _FAINT_SIGNAL * base.rows.all_weights.mean()
             if faint and self.of_residuals and rows >= _FEWEST_FOR_A_CLOSER_LOOK:
-                closer = effort._replace(**_CLOSER_LOOK, patience=effort.steps // 2)
+                steps = effort.steps  # doubled, since it has further to go
+                closer = effort._replace(**_CLOSER_LOOK, steps=2 * steps, patience=steps // 2)
                 both = found, Distance.learn(base, offered, y, closer)
                 found = min(both, key=lambda own: own.embedding.noise)
             base.learned[key] = found
