@@ -142,3 +142,11 @@ def test_what_only_one_days_rows_share_is_found(rng):
     y = rng.normal(size=(12, 28))[month, day] + others["x0"] + rng.normal(size=12_000)
     model = foldfit.fit({"a": month, "b": day, "y": y} | others, "y", models=["kriging"])
     assert model.summary["test"]["rmse"] < 1.12  # 1.41 without it
+
+
+def test_very_many_rows_average_their_noise_away(rng):
+    a, b = rng.uniform(-2, 2, (2, 70_000))
+    truth = np.sin(a * b)
+    data = {"a": a, "b": b, "y": truth + rng.normal(0, 0.5, 70_000)}
+    model = foldfit.fit(data, "y", models=["gaussian-process"])
+    assert np.std(model.predict(data) - truth) < 0.035

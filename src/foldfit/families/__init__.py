@@ -6,6 +6,7 @@ effects          shrunken effects for categories of many levels, and for `words`
 transforms       of the target
 formula          what the families of plain least squares share
 groundwork       what the flexible ones share: an additive fit, and `closeness`
+inducing         the Gaussian process's one surface for very many rows
 pairing          which two categories get factors; `gibbs` samples them from their `cells`
 history          what those that forecast share; `terms` lists the structural model's parts
 """

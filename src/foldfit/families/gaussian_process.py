@@ -9,16 +9,23 @@ import numpy as np
 
 from foldfit.blocks.rows import Floats
 from foldfit.errors import check_amount
-from foldfit.families.blocks import Blocks
+from foldfit.families.blocks import Blocks, InMemory
 from foldfit.families.closeness import Close, Distance
 from foldfit.families.family import Search, Settings
 from foldfit.families.groundwork import FEW_ROWS, Base, Flexible, Groundwork
+from foldfit.families.inducing import induced_surface
 from foldfit.graph.building import added
 from foldfit.graph.neighbours import Rule
 from foldfit.graph.nodes import Function, Node, PatchSum
 from foldfit.process.patches import Patches, fit_patches
 
+_MANY_ROWS = 50_000  # above which the process that stands alone is one surface, and not patches
 _NEIGHBOURS = 30  # of each query, among more rows than memory holds
+
+
+def _surface(base: Base, distance: Distance, settings: Settings, blocks: Blocks) -> Node:
+    noise = distance.embedding.noise * settings["smoothing"]
+    return induced_surface(distance.place(base), noise, blocks)
 
 
 class GaussianProcess(Close):
@@ -42,12 +49,16 @@ class GaussianProcess(Close):
         )
 
     def predict(self, work: Groundwork, base: Base, grid: list[Settings], x: Floats) -> Floats:
+        if not self.of_residuals and len(work.data) > _MANY_ROWS:
+            distance, blocks = self.distance(work, base), InMemory(base.data)
+            return np.array([_surface(base, distance, own, blocks).predict(x) for own in grid])
         places = (distance := self.distance(work, base)).place(base).transform(x)
         found = np.array([own.predict(places) for own in self._fit(base, distance, grid)])
         return found + base.node.predict(x) if self.of_residuals else found
 
     def finish(self, work: Groundwork, base: Base, settings: Settings, left: Blocks) -> Node:
-        """To the sample, whose patches fit in memory."""
+        if not self.of_residuals and (len(work.data) > _MANY_ROWS or left.count > len(left.sample)):
+            return _surface(base, self.distance(work), settings, left)
         (patches,) = self._fit(base, distance := self.distance(work), [settings])
         bumps = PatchSum([distance.place(base)], patches)
         return added(base.node, bumps) if self.of_residuals else bumps

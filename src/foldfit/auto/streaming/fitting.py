@@ -20,7 +20,6 @@ from foldfit.blocks.workers import Budget, Workers
 from foldfit.encoding.dataset import Tested
 from foldfit.families.blocks import Blocks, InMemory
 from foldfit.families.factors import Factors
-from foldfit.families.gaussian_process import GaussianProcess
 from foldfit.families.history import share_kept
 from foldfit.graph.fitted import Fitted
 from foldfit.graph.neighbours import stores_of
@@ -78,8 +77,6 @@ def train_streamed(
         f"streamed: the model is fitted on all {rows:,} rows; a sample of {len(data):,} gave "
         f"{steps}, the warnings and the test rows"
     )
-    if GaussianProcess.name in contest.shares:
-        sampled.summary["notes"].append(f"{GaussianProcess.name} is fitted to that sample alone")
     outcomes = (training.Outcome(contest, built[number]) for number in (-1, 0))
     kept = training.checked_refit(sampled, training.Trial(tested, *outcomes))
     return conclude(sampled, tested, *kept, quick)
