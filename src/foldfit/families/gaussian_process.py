@@ -20,12 +20,23 @@ from foldfit.graph.nodes import Function, Node, PatchSum
 from foldfit.process.patches import Patches, fit_patches
 
 _MANY_ROWS = 50_000  # above which the process that stands alone is one surface, and not patches
+_PROBES = 100
 _NEIGHBOURS = 30  # of each query, among more rows than memory holds
 
 
 def _surface(base: Base, distance: Distance, settings: Settings, blocks: Blocks) -> Node:
     noise = distance.embedding.noise * settings["smoothing"]
     return induced_surface(distance.place(base), noise, blocks)
+
+
+def _is_too_sparse(base: Base, distance: Distance) -> bool:
+    """Whether the signal between neighbouring rows exceeds the noise that a few of them leave."""
+    found, places = distance.embedding, distance.place(base).transform(base.rows.x)
+    places -= places.mean(axis=0)
+    norms = np.einsum("rc,rc->r", places, places)
+    gaps = [np.partition(norms - places @ (2 * own), 1)[1] + own @ own for own in places[:_PROBES]]
+    unseen = np.mean(np.clip(gaps, 0, 1) ** (found.exponent / 2))
+    return bool(unseen > 2 * found.noise / base.rows.all_weights.mean() / _NEIGHBOURS)
 
 
 class GaussianProcess(Close):
@@ -70,8 +81,8 @@ class RegressionKriging(GaussianProcess):
     of_residuals = True
 
     def finish(self, work: Groundwork, base: Base, settings: Settings, left: Blocks) -> Node:
-        """Where the sample is not all the rows, each query has a fit to its nearest among all."""
-        if left.count == len(left.sample):
+        """Where a sample is too sparse, each query has a fit to its nearest among all the rows."""
+        if left.count == len(left.sample) or not _is_too_sparse(base, self.distance(work)):
             return super().finish(work, base, settings, left)
         found = (distance := self.distance(work)).embedding
         place, noise = (

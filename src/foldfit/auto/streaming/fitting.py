@@ -23,6 +23,7 @@ from foldfit.families.factors import Factors
 from foldfit.families.history import share_kept
 from foldfit.graph.fitted import Fitted
 from foldfit.graph.neighbours import stores_of
+from foldfit.graph.nodes import PatchSum
 from foldfit.selection.splits import FOLD_SHUFFLE
 from foldfit.tables.sources import Source
 
@@ -77,6 +78,8 @@ def train_streamed(
         f"streamed: the model is fitted on all {rows:,} rows; a sample of {len(data):,} gave "
         f"{steps}, the warnings and the test rows"
     )
+    if any(isinstance(node, PatchSum) for node in built[-1].node.graph):
+        sampled.summary["notes"].append("kriging's correction is fitted to that sample alone")
     outcomes = (training.Outcome(contest, built[number]) for number in (-1, 0))
     kept = training.checked_refit(sampled, training.Trial(tested, *outcomes))
     return conclude(sampled, tested, *kept, quick)
