@@ -19,6 +19,14 @@ from foldfit.linear.summary import Summary, summarise
 Reduction = Callable[[Rows, Indices | None], Any]
 
 
+class Gathered(list[Any]):
+    """A summary that keeps each block's part, in order."""
+
+    def merge(self, later: "Gathered") -> "Gathered":
+        self += later
+        return self
+
+
 @dataclass(frozen=True)
 class Sums:
     """The reduction of least squares."""

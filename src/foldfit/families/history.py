@@ -10,7 +10,7 @@ from foldfit.blocks.rows import Floats, Indices, Rows, totals
 from foldfit.encoding.dataset import Dataset
 from foldfit.encoding.timeline import Timeline, label_rows
 from foldfit.errors import InputError
-from foldfit.families.blocks import Blocks
+from foldfit.families.blocks import Blocks, Gathered
 from foldfit.families.family import Family, Search
 from foldfit.families.spread import Clues, following
 from foldfit.families.transforms import Aim
@@ -87,12 +87,6 @@ def periods_of(timeline: Timeline, rows: Rows) -> list[int]:
     return [steps] * (steps > 1)
 
 
-class _Parts(list[Rows]):
-    def merge(self, later: "_Parts") -> "_Parts":
-        self += later
-        return self
-
-
 @dataclass(frozen=True)
 class _Since:
     """A reduction that keeps the later rows."""
@@ -100,9 +94,9 @@ class _Since:
     timeline: Timeline
     start: float
 
-    def __call__(self, rows: Rows, index: Indices | None) -> _Parts:
+    def __call__(self, rows: Rows, index: Indices | None) -> Gathered:
         rows = rows if index is None else rows.take(index)
-        return _Parts([rows.take(self.timeline.times(rows.x) >= self.start)])
+        return Gathered([rows.take(self.timeline.times(rows.x) >= self.start)])
 
 
 def share_kept(blocks: Blocks) -> float:

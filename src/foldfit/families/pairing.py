@@ -2,7 +2,7 @@
 
 import itertools
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,7 +11,7 @@ from foldfit.blocks.lazy import lazy
 from foldfit.blocks.rows import Floats, Indices, Rows
 from foldfit.blocks.threads import parallel_map
 from foldfit.encoding.dataset import Dataset
-from foldfit.families.blocks import Blocks
+from foldfit.families.blocks import Blocks, Gathered
 from foldfit.families.cells import Cells
 from foldfit.families.effects import Effects, fit_effects
 from foldfit.families.gibbs import Tastes, sample_tastes
@@ -72,24 +72,19 @@ def tastes_node(pair: Pair, tastes: Tastes) -> Node:
     return added(level_sum(slots, tastes.effects), products, constant=tastes.level)
 
 
-class _Gathered(list[list[list[Any]]]):
-    """For each block and each pair: two codes, a target and any weight, by row."""
-
-    def merge(self, later: "_Gathered") -> "_Gathered":
-        self += later
-        return self
-
-
 @dataclass(frozen=True)
 class _Gathering:
-    """A reduction that keeps a hashed `share` of the cells, or of the first category's levels."""
+    """A reduction that keeps a hashed `share` of the cells, or of the first category's levels.
+
+    For each block and each pair it gives two codes, a target and any weight, by row.
+    """
 
     pairs: list[Pair]
     share: float
     whole_levels: bool
     units: tuple[float, float]  # of the target and the weights, which float32 might not hold
 
-    def __call__(self, rows: Rows, index: Indices | None) -> _Gathered:
+    def __call__(self, rows: Rows, index: Indices | None) -> Gathered:
         rows, parts = rows if index is None else rows.take(index), []
         y = (rows.y[:, 0] / self.units[0]).astype(np.float32)
         weights = None if rows.weights is None else np.maximum(rows.weights / self.units[1], 1e-20)
@@ -106,7 +101,7 @@ class _Gathering:
             )
             extra = [] if weights is None else [weights[kept].astype(np.float32)]
             parts.append([*codes, y[kept], *extra])
-        return _Gathered([parts])
+        return Gathered([parts])
 
 
 class _Left(NamedTuple):

@@ -1,5 +1,6 @@
 """What a fit of any loss minimises, and how it gets to see the rows."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import reduce
@@ -41,14 +42,14 @@ def thinned(rows: Rows, count: int) -> Rows:
 
 
 @dataclass(frozen=True)
-class Sweep:
+class Sweep(ABC):
     """A reduction that expands a few rows at a time, and so needs little memory."""
 
     terms: Terms
 
+    @abstractmethod
     def of_block(self, block: Rows) -> Any:
         """From rows whose `x` holds their terms, to something that can `merge`."""
-        raise NotImplementedError
 
     def __call__(self, rows: Rows, index: Indices | None) -> Any:
         def of_piece(piece: slice | Indices) -> Any:

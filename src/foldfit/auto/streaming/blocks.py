@@ -11,7 +11,7 @@ from foldfit.bases import Terms
 from foldfit.blocks.paths import SplitPath
 from foldfit.blocks.rows import Floats, Indices, Rows
 from foldfit.errors import InputError
-from foldfit.families.blocks import Blocks, Reduction, Sums
+from foldfit.families.blocks import Blocks, Gathered, Reduction, Sums
 from foldfit.families.steps import Step
 from foldfit.graph.neighbours import Rule, StoredNeighbours
 from foldfit.graph.nodes import Node
@@ -26,12 +26,6 @@ _GATHERED_SHARE = 2 / 3  # of the spare memory: the sample and the pieces need t
 _LEAST_GATHERED = 50 * 10**6  # bytes, which the budget's reserve can bear
 
 
-class _Files(list[StoredRows]):
-    def merge(self, later: "_Files") -> "_Files":
-        self += later
-        return self
-
-
 @dataclass(frozen=True)
 class _Writing:
     """A reduction that leaves its rows on disk."""
@@ -40,10 +34,10 @@ class _Writing:
     cells: Cells
     folder: Path
 
-    def __call__(self, rows: Rows, index: Indices | None) -> _Files:
+    def __call__(self, rows: Rows, index: Indices | None) -> Gathered:
         rows = rows if index is None else rows.take(index)
         placed = replace(rows, x=self.place.transform(rows.x))
-        return _Files([StoredRows.write(placed, self.cells, self.folder)])
+        return Gathered([StoredRows.write(placed, self.cells, self.folder)])
 
 
 @dataclass(frozen=True)
