@@ -8,7 +8,7 @@ tuning, contest      each candidate's best setting; their leaderboard, and the c
 training             an honest test of that whole procedure, then the refit
 horizons, outlook    a forecast's cut-offs and errors by distance; what the report draws of it
 streaming/           blocks for tables that do not fit in memory
-summary, explain     what is said of the model
+summary, describing  what is said of the model
 applying, surprises  predicting and scoring new tables
 recommending         the best items that a viewer has not rated
 study                one setting's whole range, for teaching

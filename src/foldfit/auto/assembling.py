@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from foldfit.auto import explain, policy
+from foldfit.auto import describing, policy
 from foldfit.auto.tuning import Entry
 from foldfit.encoding.dataset import Dataset
 from foldfit.encoding.schema import Schema
@@ -28,7 +28,7 @@ def _within_evidence(entry: Entry, node: Node, schema: Schema, data: Dataset, al
     elif len(slots) <= policy.MOST_FLEXIBLE_COLUMNS:
         noise = max(np.std(entry.predictions - validation.y), 1e-9 * validation.y.std())
         groups = [[slot] for slot in slots]
-        effects = explain.moves(node, data.rows.x[:_PROBED_ROWS], groups)
+        effects = describing.moves(node, data.rows.x[:_PROBED_ROWS], groups)
         held &= effects * np.sqrt(len(data)) < policy.CLEAR_EFFECT * noise
     if not held.any():
         return node

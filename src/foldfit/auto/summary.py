@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from foldfit.auto import checks, explain, horizons
+from foldfit.auto import checks, describing, horizons
 from foldfit.auto.calibrating import calibrate
 from foldfit.auto.contest import Built, Contest
 from foldfit.auto.outlook import outlook
@@ -83,15 +83,17 @@ def conclude(
     for member in built.members.values():
         if member.fault:
             raise member.fault
-    importance, test = explain.importance(quick, schema, data), test_figures(tested, loss)
-    schema = explain.with_labels_marked(quick, schema, data, test["rmse"])
+    importance, test = describing.importance(quick, schema, data), test_figures(tested, loss)
+    schema = describing.with_labels_marked(quick, schema, data, test["rmse"])
     leaderboard, tested = contest.leaderboard(built), horizons.with_origins(tested, data)
     summary: dict[str, Any] = prepared.summary | {
         "leaderboard": leaderboard,
         "chosen_by": contest.search.judge.loss.name,
         "chosen": contest.chosen,
-        "description": explain.describe(contest.shares, built.members, leaderboard, schema, loss),
-        **explain.formula([*built.members.values()], schema),
+        "description": describing.describe(
+            contest.shares, built.members, leaderboard, schema, loss
+        ),
+        **describing.formula([*built.members.values()], schema),
         "importance": importance,
         "test": test,
         "baseline_rmse": baseline_rmse(data, tested.data),
@@ -108,7 +110,7 @@ def conclude(
     ]
     pictures: dict[str, Any] = {
         "curves": {entry.family.name: entry.curve for entry in contest.entries if entry.curve},
-        "effects": explain.effects(
+        "effects": describing.effects(
             quick, schema, data, [n for n, size in importance.items() if size]
         ),
     }

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from foldfit.auto import explain
+from foldfit.auto import describing
 from foldfit.auto.calibrating import calibrate
 from foldfit.auto.preparing import Prepared, read_test_file
 from foldfit.auto.summary import baseline_rmse, plain_json, test_figures
@@ -353,7 +353,7 @@ def _standing(
         "chosen_by": loss.name,
         "chosen": name,
         "description": [f"{name}: the formula {request.formula}"],
-        "importance": explain.importance(prediction, schema, sample) if schema.columns else {},
+        "importance": describing.importance(prediction, schema, sample) if schema.columns else {},
         "test": test,
         "baseline_rmse": baseline,
         "contains_training_rows": False,
