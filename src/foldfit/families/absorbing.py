@@ -12,7 +12,7 @@ import numpy as np
 
 from foldfit.bases import PlainTerms, Terms
 from foldfit.blocks.doubled import Doubled
-from foldfit.blocks.rows import Floats, Indices, Rows
+from foldfit.blocks.rows import Floats, Rows
 from foldfit.blocks.threads import spans
 from foldfit.families.blocks import Blocks
 from foldfit.families.effects import Effects
@@ -50,8 +50,8 @@ class _ByLevels:
     terms: Terms
     origin: Floats
 
-    def __call__(self, rows: Rows, index: Indices | None) -> _Products:
-        rows, counts = rows if index is None else rows.take(index), [n + 1 for _, n in self.coded]
+    def __call__(self, rows: Rows) -> _Products:
+        counts = [n + 1 for _, n in self.coded]
         codes = np.array([rows.x[:, slot] for slot, _ in self.coded], np.intp)
         for own, count in zip(codes, counts, strict=True):
             own[own < 0] = count - 1

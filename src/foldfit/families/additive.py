@@ -4,14 +4,14 @@ from dataclasses import replace
 
 from foldfit.blocks.rows import Floats
 from foldfit.errors import check_amount
-from foldfit.families.blocks import Blocks, Sums
+from foldfit.families.blocks import Blocks
 from foldfit.families.family import Settings
 from foldfit.families.groundwork import Base, Flexible, Groundwork
 from foldfit.families.smooth import predict_each, smooth_fit
 from foldfit.graph.building import formula_node
 from foldfit.graph.nodes import Node
 from foldfit.linear.formula import Formula
-from foldfit.linear.summary import Summary
+from foldfit.linear.summary import Summary, Sums
 
 
 def _formula(base: Base, summary: Summary, settings: Settings) -> Formula:

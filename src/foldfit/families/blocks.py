@@ -6,17 +6,16 @@ from dataclasses import dataclass, replace
 from typing import Any, Self
 
 from foldfit.bases import Terms
-from foldfit.blocks.rows import Indices, Rows
+from foldfit.blocks.rows import Rows
 from foldfit.encoding.dataset import Dataset
 from foldfit.families.steps import Offset, Step
 from foldfit.graph.neighbours import Neighbours, Rule
 from foldfit.graph.nodes import Node
 from foldfit.linear.direct import fit_direct
 from foldfit.linear.fit import LinearFit
-from foldfit.linear.summary import Summary, summarise
 
-# From a block's rows, and which of them count, to a summary that can `merge` with another's.
-Reduction = Callable[[Rows, Indices | None], Any]
+# From a block's rows to a summary that can `merge` with another's.
+Reduction = Callable[[Rows], Any]
 
 
 class Gathered(list[Any]):
@@ -25,17 +24,6 @@ class Gathered(list[Any]):
     def merge(self, later: "Gathered") -> "Gathered":
         self += later
         return self
-
-
-@dataclass(frozen=True)
-class Sums:
-    """The reduction of least squares."""
-
-    terms: Terms
-    factored: bool = False
-
-    def __call__(self, rows: Rows, index: Indices | None) -> Summary:
-        return summarise(rows, self.terms, index, factored=self.factored)
 
 
 @dataclass(frozen=True)
@@ -91,7 +79,7 @@ class InMemory(Blocks):
         return replace(self, sample=self.sample.without_copies)
 
     def reduce(self, reduction: Reduction) -> Any:
-        return reduction(self.sample.rows, None)
+        return reduction(self.sample.rows)
 
     def least_squares(self, terms: Terms, alpha: float) -> LinearFit:
         return fit_direct(self.sample.rows, terms, alpha, intercept=True)

@@ -148,8 +148,7 @@ class _ByLevel:
     slot: int
     levels: int
 
-    def __call__(self, rows: Rows, index: Indices | None) -> _LevelSums:
-        rows = rows if index is None else rows.take(index)
+    def __call__(self, rows: Rows) -> _LevelSums:
         codes = level_codes(rows.x, self.slot, self.levels)
         weights, left = rows.all_weights, rows.y[:, 0]
         masses, sums = (totals(codes, own, self.levels + 1) for own in (weights, weights * left))

@@ -8,7 +8,7 @@ import numpy as np
 
 from foldfit.blocks.rows import Floats
 from foldfit.errors import InputError
-from foldfit.families.blocks import Blocks, Sums
+from foldfit.families.blocks import Blocks
 from foldfit.families.effects import Effects, refined
 from foldfit.families.family import Family, Member, Search, Settings
 from foldfit.families.gibbs import sample_tastes
@@ -17,6 +17,7 @@ from foldfit.families.smooth import smooth_fit
 from foldfit.families.transforms import Aim, Transform
 from foldfit.graph.building import added, formula_node
 from foldfit.graph.nodes import Node, Sum
+from foldfit.linear.summary import Sums
 
 ROW_BYTES = 100  # at the peak, with the rows gathered for both the test's fit and the final one
 # With many cells a draw lies near the mean, so fewer are averaged.

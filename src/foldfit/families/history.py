@@ -94,8 +94,7 @@ class _Since:
     timeline: Timeline
     start: float
 
-    def __call__(self, rows: Rows, index: Indices | None) -> Gathered:
-        rows = rows if index is None else rows.take(index)
+    def __call__(self, rows: Rows) -> Gathered:
         return Gathered([rows.take(self.timeline.times(rows.x) >= self.start)])
 
 

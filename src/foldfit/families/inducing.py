@@ -10,10 +10,11 @@ import numpy as np
 from foldfit.bases import Terms
 from foldfit.bases.radial import RadialTerms
 from foldfit.blocks.rows import Floats
-from foldfit.families.blocks import Blocks, Sums
+from foldfit.families.blocks import Blocks
 from foldfit.families.smooth import smooth_fit
 from foldfit.graph.building import formula_node
 from foldfit.graph.nodes import Basis, Node
+from foldfit.linear.summary import Sums
 
 _CENTRES = 600
 _MATERN_SCALE = 2.15  # at which it falls to 1 / e, as the learned kernel does at a distance of 1

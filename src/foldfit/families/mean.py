@@ -1,9 +1,10 @@
 """The baseline: the best constant."""
 
 from foldfit.bases import Polynomial
-from foldfit.families.blocks import Blocks, Sums
+from foldfit.families.blocks import Blocks
 from foldfit.families.family import Family, Member, Search, Settings
 from foldfit.graph.building import added
+from foldfit.linear.summary import Sums
 from foldfit.losses import Deviance
 
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from foldfit.blocks.copies import mix
 from foldfit.blocks.lazy import lazy
-from foldfit.blocks.rows import Floats, Indices, Rows
+from foldfit.blocks.rows import Floats, Rows
 from foldfit.blocks.threads import parallel_map
 from foldfit.encoding.dataset import Dataset
 from foldfit.families.blocks import Blocks, Gathered
@@ -84,8 +84,8 @@ class _Gathering:
     whole_levels: bool
     units: tuple[float, float]  # of the target and the weights, which float32 might not hold
 
-    def __call__(self, rows: Rows, index: Indices | None) -> Gathered:
-        rows, parts = rows if index is None else rows.take(index), []
+    def __call__(self, rows: Rows) -> Gathered:
+        parts = []
         y = (rows.y[:, 0] / self.units[0]).astype(np.float32)
         weights = None if rows.weights is None else np.maximum(rows.weights / self.units[1], 1e-20)
         for pair in self.pairs:

@@ -9,7 +9,6 @@ import numpy as np
 from foldfit.blocks.rows import Floats, Mask, Rows, totals
 from foldfit.errors import InputError, listing
 from foldfit.families.absorbing import Absorbed, Coded, absorb
-from foldfit.families.blocks import Sums
 from foldfit.families.effects import Effects
 from foldfit.formulas.design import Design
 from foldfit.formulas.table import Parts
@@ -18,7 +17,7 @@ from foldfit.graph.nodes import Node
 from foldfit.linear.direct import decompose_summary, fit_decomposed, solve
 from foldfit.linear.fit import LinearFit
 from foldfit.linear.reweighted import fit_loss, minimise, pose
-from foldfit.linear.summary import Summary
+from foldfit.linear.summary import Summary, Sums
 from foldfit.losses import Deviance, Loss
 
 _ALWAYS_REFINED = 50_000  # cells of the design

@@ -13,7 +13,6 @@ import numpy as np
 from foldfit.blocks.doubled import Doubled
 from foldfit.blocks.rows import Floats, Indices, Rows
 from foldfit.families.absorbing import Absorbed, Coded, Within, absorbed_least_squares
-from foldfit.families.blocks import Sums
 from foldfit.families.steps import Curved, Working
 from foldfit.formulas.design import Design
 from foldfit.formulas.estimating import Estimate, least_squares
@@ -27,6 +26,7 @@ from foldfit.linear.cholesky import inverse_root
 from foldfit.linear.fit import LinearFit
 from foldfit.linear.formula import Formula
 from foldfit.linear.sandwich import ClusterTotals, Scores, Scoring, Whitening, residuals_of, spreads
+from foldfit.linear.summary import Sums
 from foldfit.losses import Deviance, Loss
 
 ALONE = 1 - 1e-9  # a leverage above which a row fits itself, whatever its target
@@ -68,7 +68,7 @@ class _Surveying:
     errors: str
     shares: dict[int, Floats]  # of leverage, by level of a fixed effect: enough to pick suspects
 
-    def __call__(self, rows: Rows, index: Indices | None) -> Survey:
+    def __call__(self, rows: Rows) -> Survey:
         weights, width = rows.all_weights, 1 + self.whitening.root.shape[1]
         (values, leverages), products = np.empty((2, len(rows))), np.zeros((width, width))
         totals = ClusterTotals(rows, self.whitening) if self.errors == "cluster" else None

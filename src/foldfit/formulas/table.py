@@ -76,10 +76,6 @@ def _run(steps: tuple[Step, ...], job: Job, rows: Rows) -> Any:
         return job(rows) if len(rows) else None
 
 
-def _reduced(reduction: Reduction, rows: Rows) -> Any:
-    return reduction(rows, None)
-
-
 @dataclass(frozen=True)
 class Parts(Blocks):
     """Slices of a table in memory, or the pieces of a large one."""
@@ -102,9 +98,7 @@ class Parts(Blocks):
         return (own for own in self.each(partial(_run, self.steps, job)) if own is not None)
 
     def reduce(self, reduction: Reduction) -> Any:
-        return reduce(
-            lambda first, later: first.merge(later), self.map(partial(_reduced, reduction))
-        )
+        return reduce(lambda first, later: first.merge(later), self.map(reduction))
 
     def gathered(self) -> Rows:
         """All the rows that the steps leave."""

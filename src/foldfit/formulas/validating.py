@@ -111,7 +111,7 @@ class _ByFold:
     design: Design
     folding: Folding
 
-    def __call__(self, rows: Rows, index: Indices | None) -> FoldSums:
+    def __call__(self, rows: Rows) -> FoldSums:
         labels = np.maximum(self.folding.labels(rows) - self.folding.first + 1, 0)
         parts = Folds(labels, len(self.folding.tested) + 1).tests
         return FoldSums([summarise(rows, self.design, own) if len(own) else None for own in parts])

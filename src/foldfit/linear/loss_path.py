@@ -134,7 +134,7 @@ class LossPath(Path):
         top = self.nested[-1]
         few = thinned(rows, _PILOT_ROWS + 10 * top.count)
         objective, plane = self._pilot(self._pose(few, top), few)
-        survey = Reweighting(top, objective, plane, _CAUTION, len(rows) <= top.count)(rows, None)
+        survey = Reweighting(top, objective, plane, _CAUTION, len(rows) <= top.count)(rows)
         formulas = [self._solved(objective, survey.summary, terms)[0] for terms in self.nested]
         if self.loss.log_link and self.intercept and not rows.y.any():
             return [replace(own, level=own.level * np.nan) for own in formulas]

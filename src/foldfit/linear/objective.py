@@ -9,16 +9,16 @@ from typing import Any
 import numpy as np
 
 from foldfit.bases import PlainTerms, Terms
-from foldfit.blocks.rows import Floats, Indices, Rows
-from foldfit.blocks.threads import parallel_map, thread_count
+from foldfit.blocks.rows import Floats, Rows
+from foldfit.blocks.threads import parallel_map, spans, thread_count
 from foldfit.errors import InputError
 from foldfit.linear.formula import Formula
 from foldfit.linear.spectrum import Equations
-from foldfit.linear.summary import Summary, block_rows, blocks, summarise
+from foldfit.linear.summary import Summary, block_rows
 from foldfit.losses import Loss
 
-# Calls a picklable `reduction(rows, index or None)` on every block, and merges the results.
-Reduce = Callable[[Callable[[Rows, Indices | None], Any]], Any]
+# Calls a picklable `reduction(rows)` on every block, and merges the results.
+Reduce = Callable[[Callable[[Rows], Any]], Any]
 
 
 class NoOptimum(InputError):
@@ -26,7 +26,7 @@ class NoOptimum(InputError):
 
 
 def in_memory(rows: Rows) -> Reduce:
-    return lambda reduction: reduction(rows, None)
+    return lambda reduction: reduction(rows)
 
 
 def each_target(rows: Rows) -> list[Rows]:
@@ -51,8 +51,8 @@ class Sweep(ABC):
     def of_block(self, block: Rows) -> Any:
         """From rows whose `x` holds their terms, to something that can `merge`."""
 
-    def __call__(self, rows: Rows, index: Indices | None) -> Any:
-        def of_piece(piece: slice | Indices) -> Any:
+    def __call__(self, rows: Rows) -> Any:
+        def of_piece(piece: slice) -> Any:
             block = rows.take(piece)
             return self.of_block(Rows(self.terms.expand(block.x), block.y, block.weights))
 
@@ -60,23 +60,11 @@ class Sweep(ABC):
             with np.errstate(over="ignore", invalid="ignore"):
                 return reduce(lambda a, b: a.merge(b), map(of_piece, share))
 
-        whole = slice(0, len(rows)) if index is None else index
-        pieces = blocks(whole, 4 * block_rows(self.terms.count))
+        pieces = spans(len(rows), 4 * block_rows(self.terms.count))
         count = min(len(pieces), thread_count())
         shares = parallel_map(of_share, [pieces[first::count] for first in range(count)])
         with np.errstate(over="ignore", invalid="ignore"):
             return reduce(lambda a, b: a.merge(b), shares)
-
-
-@dataclass(frozen=True)
-class Summing:
-    """The reduction of least squares."""
-
-    terms: Terms
-    factored: bool = False
-
-    def __call__(self, rows: Rows, index: Indices | None) -> Summary:
-        return summarise(rows, self.terms, index, factored=self.factored)
 
 
 @dataclass(frozen=True)

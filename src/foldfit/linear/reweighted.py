@@ -17,7 +17,6 @@ from foldfit.linear.objective import (
     NoOptimum,
     Objective,
     Reduce,
-    Summing,
     each_target,
     in_memory,
     thinned,
@@ -25,7 +24,7 @@ from foldfit.linear.objective import (
 from foldfit.linear.quantile import fit_quantile
 from foldfit.linear.separation import check_optimum
 from foldfit.linear.spectrum import Equations
-from foldfit.linear.summary import Summary, summarise
+from foldfit.linear.summary import Summary, Sums, summarise
 from foldfit.losses import Deviance, Huber, Loss, Pinball
 
 __all__ = ["LossFit", "NoOptimum", "fit_each_target", "fit_loss", "in_memory"]
@@ -52,11 +51,11 @@ def pose(
     penalised: bool,
 ) -> Objective:
     """With no penalty as yet. One that goes by the terms' spread takes a pass to learn it."""
-    summing, ones = Summing(terms, len(sample) <= terms.count), np.ones(terms.count)
+    summing, ones = Sums(terms, len(sample) <= terms.count), np.ones(terms.count)
     if penalised and (terms.penalty(ones) != terms.penalty(2 * ones)).any():
         summary = reduce(summing)
     else:
-        summary = summing(thinned(sample, 2000 + 2 * terms.count), None)
+        summary = summing(thinned(sample, 2000 + 2 * terms.count))
     return Objective.of(Equations(summary, terms, intercept=intercept), loss, 0.0, l1_ratio)
 
 
@@ -157,10 +156,10 @@ def fit_loss(
     changes only the number of passes. All but least squares and ridge give a `LossFit`.
     """
     if loss.is_quadratic:
-        summary = reduce(Summing(terms, len(sample) <= terms.count))
+        summary = reduce(Sums(terms, len(sample) <= terms.count))
         if alpha and l1_ratio:
             return Lasso.of(Equations(summary, terms, intercept=intercept)).fit(alpha, l1_ratio)
-        factor, alphas = partial(reduce, Summing(terms, True)), np.array([alpha])
+        factor, alphas = partial(reduce, Sums(terms, True)), np.array([alpha])
         return solve(*decompose_summary(summary, factor, terms, alphas, intercept=intercept), alpha)
     posed = pose(reduce, sample, terms, loss, l1_ratio, intercept=intercept, penalised=alpha > 0)
     fit, found = minimise(reduce, sample, replace(posed, alpha=alpha))

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from foldfit.blocks.copies import Hashes, label_equal
-from foldfit.blocks.rows import Floats, Indices, Rows
+from foldfit.blocks.rows import Floats, Rows
 from foldfit.blocks.threads import spans
 from foldfit.linear.fit import LinearFit
 from foldfit.linear.formula import Formula
@@ -104,8 +104,7 @@ class Scoring:
     formula: Formula
     whitening: Whitening
 
-    def __call__(self, rows: Rows, index: Indices | None) -> Scores:
-        rows = rows if index is None else rows.take(index)
+    def __call__(self, rows: Rows) -> Scores:
         totals = ClusterTotals(rows, self.whitening)
         for residuals in residuals_of(rows, self.formula, self.whitening):
             totals.add(residuals)

@@ -95,7 +95,7 @@ def check_optimum(reduce: Reduce, sample: Rows, objective: Objective) -> None:
     terms, name = objective.terms, objective.loss.name
     if objective.alpha and (sample.y.any() or not objective.intercept):
         return
-    if _spans_everything(objective, _Positive(terms, False)(sample, None).summary):
+    if _spans_everything(objective, _Positive(terms, False)(sample).summary):
         return
     positive = reduce(_Positive(terms, True)).summary
     if positive is None and objective.intercept:

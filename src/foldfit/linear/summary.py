@@ -249,3 +249,14 @@ def summarise(
         check_finite(rows.x, "X")
         raise InputError("The terms are too large to square. Rescale the columns or the weights.")
     return summary
+
+
+@dataclass(frozen=True)
+class Sums:
+    """The reduction of least squares."""
+
+    terms: Terms
+    factored: bool = False
+
+    def __call__(self, rows: Rows) -> Summary:
+        return summarise(rows, self.terms, factored=self.factored)

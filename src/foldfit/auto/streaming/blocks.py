@@ -9,9 +9,9 @@ import numpy as np
 from foldfit.auto.streaming.passes import Request, Stream
 from foldfit.bases import Terms
 from foldfit.blocks.paths import SplitPath
-from foldfit.blocks.rows import Floats, Indices, Rows
+from foldfit.blocks.rows import Floats, Rows
 from foldfit.errors import InputError
-from foldfit.families.blocks import Blocks, Gathered, Reduction, Sums
+from foldfit.families.blocks import Blocks, Gathered, Reduction
 from foldfit.families.steps import Step
 from foldfit.graph.neighbours import Rule, StoredNeighbours
 from foldfit.graph.nodes import Node
@@ -20,7 +20,7 @@ from foldfit.linear.direct import decompose_summary, solve
 from foldfit.linear.fit import LinearFit
 from foldfit.linear.paths import LinearPath
 from foldfit.linear.spectrum import Equations
-from foldfit.linear.summary import Summary, all_but_each, merge_all, summarise
+from foldfit.linear.summary import Summary, Sums, all_but_each, merge_all, summarise
 
 _GATHERED_SHARE = 2 / 3  # of the spare memory: the sample and the pieces need the rest
 _LEAST_GATHERED = 50 * 10**6  # bytes, which the budget's reserve can bear
@@ -34,8 +34,7 @@ class _Writing:
     cells: Cells
     folder: Path
 
-    def __call__(self, rows: Rows, index: Indices | None) -> Gathered:
-        rows = rows if index is None else rows.take(index)
+    def __call__(self, rows: Rows) -> Gathered:
         placed = replace(rows, x=self.place.transform(rows.x))
         return Gathered([StoredRows.write(placed, self.cells, self.folder)])
 

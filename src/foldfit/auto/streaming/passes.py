@@ -19,9 +19,10 @@ from foldfit.encoding.dataset import content_hashes, labelled_rows, position_has
 from foldfit.encoding.plan import Plan
 from foldfit.encoding.reader import Parsed
 from foldfit.encoding.schema import Schema
-from foldfit.families.blocks import Reduction, Sums
+from foldfit.families.blocks import Reduction
 from foldfit.families.filling import FormulaTerms
 from foldfit.families.steps import Step
+from foldfit.linear.summary import Sums, summarise
 from foldfit.selection.splits import FOLD_SHUFFLE, TEST_SHUFFLE
 from foldfit.tables.table import Table
 
@@ -58,17 +59,18 @@ class Request(NamedTuple):
         return terms if plain else None
 
     def of(self, rows: Rows, folds: list[Indices], test: Indices) -> Answer:
-        reduction = self.reduction
         for step in self.steps:
             rows = step(rows)
-        if (terms := self.plain_terms) and isinstance(reduction, Sums):  # once, not for each fold
-            rows = replace(rows, x=terms.expand(rows.x))
-            reduction = Sums(PlainTerms(terms.count), reduction.factored)
         if self.over == "all":
-            return [reduction(rows, None)]
+            return [self.reduction(rows)]
         folds = folds[:-1] if self.over == "earlier" else folds
         parts = [*folds, test] if self.over == "folds" else [np.sort(np.concatenate(folds))]
-        return [reduction(rows, part) if len(part) else None for part in parts]
+        return [self._of_part(rows, part) if len(part) else None for part in parts]
+
+    def _of_part(self, rows: Rows, part: Indices) -> Any:
+        if isinstance(sums := self.reduction, Sums):  # which need no copy of the rows
+            return summarise(rows, sums.terms, part, factored=sums.factored)
+        return self.reduction(rows.take(part))
 
 
 def merge(earlier: Answer, later: Answer) -> Answer:

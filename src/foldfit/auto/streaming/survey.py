@@ -27,7 +27,7 @@ from foldfit.encoding.roles import Roles, conclude_reading, first_plan, misfits
 from foldfit.encoding.schema import Schema, as_numbers
 from foldfit.errors import InputError
 from foldfit.families import FAMILIES
-from foldfit.families.blocks import Sums
+from foldfit.linear.summary import Sums
 from foldfit.selection.splits import TEST_SHARES, even_cuts
 from foldfit.tables import numbers
 from foldfit.tables.table import Table
