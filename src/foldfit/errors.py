@@ -8,11 +8,31 @@ from numbers import Integral, Real
 
 
 class InputError(ValueError):
-    """A fault in the data or the options. The message names the cause and the remedy."""
+    """A fault in the data or the options. The message names the cause and the remedy.
+
+    Examples
+    --------
+    >>> from foldfit import InputError, KNNRegressor
+    >>> try:
+    ...     KNNRegressor(n_neighbors=0).fit([[1], [2]], [1, 2])
+    ... except InputError as error:
+    ...     print(error)
+    n_neighbors must be a whole number of at least 1, not 0.
+    """
 
 
 class FoldfitWarning(UserWarning):
-    """A result that was produced but deserves a second look."""
+    """A result that was produced but deserves a second look.
+
+    Examples
+    --------
+    >>> import warnings
+    >>> from foldfit import FoldfitWarning, LinearRegressor
+    >>> with warnings.catch_warnings(action="error", category=FoldfitWarning):
+    ...     LinearRegressor().fit([[1, 2], [2, 4], [3, 6]], [1, 3, 4])
+    Traceback (most recent call last):
+    foldfit.errors.FoldfitWarning: The columns 'x1', 'x2' are redundant: ...
+    """
 
 
 def warn(message: str) -> None:

@@ -59,12 +59,15 @@ class Basis(ABC):
         return True
 
     @abstractmethod
-    def learn(self, x: Matrix, *, through_origin: bool = False) -> Terms: ...
+    def learn(self, x: Matrix, *, through_origin: bool = False) -> Terms:
+        """The terms that suit the rows `x`. `through_origin` is for a model with no intercept."""
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
+        """The settings, by name."""
         return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
 
     def set_params(self, **settings: Any) -> Self:
+        """Change some settings in place, and return the basis."""
         for name, value in settings.items():
             if name not in self.get_params():
                 hint = suggestion(name, self.get_params())

@@ -13,10 +13,22 @@ from foldfit.errors import check_count
 
 @dataclass
 class Fourier(Basis):
-    """`period` is one number or one per column, in their units.
+    """Sines and cosines of each column, as a basis for `LinearRegressor`.
 
-    Without one, the waves span each column's range. Nothing then says that its two ends meet, so
-    the columns themselves follow as further terms.
+    Parameters
+    ----------
+    n_harmonics : int, default=3
+        The number of sine and cosine pairs, at 1, 2, ... cycles in a period.
+    period : float or array of shape (n_features,), optional
+        In the columns' units. Without one, the waves span each column's range. Nothing then says
+        that its two ends meet, so the columns themselves follow as further terms.
+
+    Examples
+    --------
+    >>> from foldfit import Fourier, LinearRegressor
+    >>> daily = LinearRegressor(Fourier(1, period=24)).fit([[0], [6], [12], [18]], [10, 15, 20, 15])
+    >>> daily.predict([[36]]).round(6)
+    array([20.])
     """
 
     n_harmonics: int = 3

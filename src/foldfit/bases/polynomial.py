@@ -24,7 +24,25 @@ _DIGITS = decimal.Context(prec=80)
 
 @dataclass
 class Polynomial(Basis):
-    """Every product of the columns up to `degree`; without `interactions`, their powers alone."""
+    """Powers and products of the columns, as a basis for `LinearRegressor`.
+
+    They are fitted as Legendre polynomials, which keeps every digit, and reported as plain powers
+    in the order of scikit-learn's `PolynomialFeatures`.
+
+    Parameters
+    ----------
+    degree : int, default=2
+        The highest total power of a term.
+    interactions : bool, default=True
+        Whether a term may multiply different columns.
+
+    Examples
+    --------
+    >>> from foldfit import LinearRegressor, Polynomial
+    >>> model = LinearRegressor(Polynomial(2)).fit([[0], [1], [2], [3]], [1, 6, 17, 34])
+    >>> model.terms_, model.coef_.round(6)
+    (['x1', 'x1^2'], array([2., 3.]))
+    """
 
     degree: int = 2
     interactions: bool = True

@@ -32,11 +32,30 @@ _LOG2_E = math.log2(math.e)
 
 @dataclass
 class RadialBasis(Basis):
-    """With r the distance to a centre in units of `width`, a term is exp(-r^2 / 2) for "gaussian",
-    exp(-r) for "laplace" and (1 + r) exp(-r) for "matern".
+    """A bump around each of some training rows, as a basis for `LinearRegressor`.
 
-    `width` is in the columns' units, one number or one per column. "auto" makes it proportional
-    to each column's spread, and a few times the gap between neighbouring centres.
+    Parameters
+    ----------
+    n_centers : int, default=100
+        The most rows to put a bump around. Their choice does not depend on the rows' order.
+    kernel : {"gaussian", "laplace", "matern"}, default="gaussian"
+        With r the distance to a centre in widths: exp(-r^2 / 2), exp(-r) or (1 + r) exp(-r).
+    width : float, array of shape (n_features,) or "auto", default="auto"
+        In the columns' units. "auto" is in proportion to each column's spread, and wide enough for
+        neighbouring bumps to overlap.
+
+    References
+    ----------
+    Broomhead and Lowe (1988), Multivariable functional interpolation and adaptive networks.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from foldfit import LinearRegressor, RadialBasis
+    >>> X = np.linspace(0, 6, 200)[:, None]
+    >>> model = LinearRegressor(RadialBasis(20), alpha=1e-6).fit(X, np.sin(X[:, 0]))
+    >>> model.predict([[1.0]]).round(2)
+    array([0.84])
     """
 
     n_centers: int = 100

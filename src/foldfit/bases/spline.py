@@ -14,10 +14,29 @@ from foldfit.errors import InputError, check_count
 
 @dataclass
 class Spline(Basis):
-    """A piecewise polynomial in each column. `n_knots` counts the two at the ends.
+    """B-splines of each column, straight beyond the data, as a basis for `LinearRegressor`.
 
-    `knots` fixes them instead: one list for all columns, or a list for each. Where a column goes
-    beyond its knots, its own least or greatest value is added as the end.
+    Parameters
+    ----------
+    n_knots : int, default=8
+        The knots of each column, on its quantiles, counting the two at the ends. A column of few
+        values gets fewer.
+    degree : int, default=3
+        Of the polynomial between two knots.
+    knots : list of float, or one such list for each column, optional
+        Fixes the knots instead. Where a column goes beyond them, its own least or greatest value is
+        added as the end.
+
+    References
+    ----------
+    de Boor (1978), A Practical Guide to Splines.
+
+    Examples
+    --------
+    >>> from foldfit import LinearRegressor, Spline
+    >>> tent = LinearRegressor(Spline(degree=1, knots=[2]))
+    >>> tent.fit([[0], [1], [2], [3], [4]], [0, 1, 2, 1, 0]).predict([[2.5], [5]]).round(6)
+    array([ 1.5, -1. ])
     """
 
     n_knots: int = 8

@@ -15,9 +15,43 @@ from foldfit.tables.frames import as_polars
 
 
 class AutoRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
-    """Takes the options of `foldfit.fit`; the fitted `Model` is `model_`.
+    """`foldfit.fit` as a scikit-learn estimator: it chooses, tests and fits a model of a table.
 
     X may be a data frame with text, dates and missing cells. An array's columns are x1, x2, ...
+    The parameters are the options of `foldfit.fit`, and None leaves one to it.
+
+    Parameters
+    ----------
+    use, drop, categorical, text, hold : list of str, optional
+        The only columns to use, or those to leave out, take as labels, split into words, or keep
+        from trending.
+    weights, group, time, exposure : str, optional
+        The column of X that has this role.
+    loss : str, optional
+        As for `LinearRegressor`.
+    models : list of str, optional
+        The methods to try, such as ["spline", "knn"].
+    degree, k, bandwidth, alpha, penalty, l1_ratio, interactions, knots, width, smoothing : optional
+        A setting of a method, which is then not searched.
+    target_transform : str, optional
+        The scale on which the flexible methods model the target.
+    folds, seed, threads : int, optional
+    decimal, dates, missing : optional
+        How cells of text spell numbers, dates and blanks.
+
+    Attributes
+    ----------
+    model_ : Model
+        With its `summary`, `report` and `save`.
+
+    Examples
+    --------
+    >>> import polars as pl
+    >>> from foldfit import AutoRegressor
+    >>> X = pl.DataFrame({"area": [40, 41, 55, 70, 90] * 6, "garden": ["yes", "no", "no"] * 10})
+    >>> y = 3 * X["area"] + pl.Series([50, 0, 0] * 10)
+    >>> AutoRegressor(models=["linear"]).fit(X, y).predict(X.head(2)).round()
+    array([170., 123.])
     """
 
     def __init__(
@@ -73,6 +107,15 @@ class AutoRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         return frame
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Choose, test and fit a model, and return the estimator.
+
+        Parameters
+        ----------
+        X : data frame or array-like of shape (n_samples, n_features)
+        y : array-like of shape (n_samples,)
+        sample_weight : array-like of shape (n_samples,), optional
+            In place of a `weights` column.
+        """
         if y is None:
             raise InputError("AutoRegressor requires y to be passed, but the target y is None.")
         frame, options = self._frame(X, reset=True), self.get_params()
@@ -97,10 +140,12 @@ class AutoRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         return self._frame(X, reset=False), {name: own for name, own in given.items() if own}
 
     def predict(self, X: Any) -> Floats:
+        """A value for each row of X. A frame's columns are matched by name."""
         frame, reading = self._read(X)
         return self.model_.predict(frame, **reading)
 
     def predict_interval(self, X: Any, level: float = 0.9) -> tuple[Floats, Floats]:
+        """(lower, upper) for each row of X, between which about `level` of new targets fall."""
         frame, reading = self._read(X)
         return self.model_.predict_interval(frame, level, **reading)
 

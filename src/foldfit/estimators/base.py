@@ -121,7 +121,16 @@ class Regressor(RegressorMixin, BaseEstimator, ABC):  # type: ignore[misc]
             raise NotFittedError(f"This {type(self).__name__} is not fitted yet. Call fit first.")
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Fit to rows X and one or more targets y. Rows of weight 0 count as absent."""
+        """Fit to the rows, and return the estimator.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            Finite numbers. `LinearRegressor` also takes a sparse matrix.
+        y : array-like of shape (n_samples,) or (n_samples, n_targets)
+        sample_weight : array-like of shape (n_samples,), optional
+            Multiplies a row's loss or vote. Rows of weight 0 count as absent.
+        """
         return self._fit(X, y, sample_weight, None)
 
     def _fit(self, X: Any, y: Any, sample_weight: Any, searched: Path | None) -> Self:

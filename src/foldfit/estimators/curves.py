@@ -40,9 +40,33 @@ def learning_curve(
     groups: Any = None,
     random_state: int = 0,
 ) -> dict[str, Any]:
-    """Errors as training rows are added: `train_sizes`, `train_rmse` and `validation_rmse`.
+    """Training and validation errors as training rows are added.
 
-    Sizes are numbers of rows, or floats for shares of a fold's training rows.
+    Parameters
+    ----------
+    estimator : regressor
+    X, y
+        As the estimator takes them, with one target.
+    train_sizes : array-like, default=(0.1, 0.25, 0.5, 0.75, 1.0)
+        Numbers of rows, or floats for shares of a fold's training rows.
+    cv, groups
+        As for `SearchCV`, but with 5 folds by default.
+    random_state : int, default=0
+        Seeds the order in which rows are added.
+
+    Returns
+    -------
+    dict of ndarray
+        `train_sizes`, `train_rmse` and `validation_rmse`.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from foldfit import KNNRegressor, learning_curve
+    >>> X = np.linspace(0, 6, 100)[:, None]
+    >>> curve = learning_curve(KNNRegressor(), X, np.sin(X[:, 0]), train_sizes=[20, 80])
+    >>> curve["validation_rmse"].round(1)
+    array([0.2, 0.1])
     """
     target = _target(X, y)
     splits = make_splits(len(target) if cv == "loo" else cv, X, target, groups)
@@ -65,11 +89,38 @@ def bias_variance(
     n_rounds: int = 200,
     random_state: int = 0,
 ) -> dict[str, float]:
-    """The parts of the mean squared error, and their `total`.
+    """Split a regressor's mean squared error into its parts, by refitting it many times.
 
-    With `true_function`: `bias_squared`, `variance` and `noise` at the rows of X, from refits on
-    fresh noise of `noise_sd` (by default, that of y about the function). Without it, bias and
-    noise cannot be told apart: `bias_squared_plus_noise` and `variance`, for 40% of the rows.
+    Parameters
+    ----------
+    estimator : regressor
+    X, y
+        As the estimator takes them, with one target. `true_function` and `noise_sd` can replace y.
+    true_function : function of X, optional
+        With it, the refits are to its values plus fresh noise. Without it, they are to 40% of the
+        rows, and bias cannot be told from noise.
+    noise_sd : float, optional
+        By default, that of y about `true_function`.
+    n_rounds : int, default=200
+    random_state : int, default=0
+
+    Returns
+    -------
+    dict of float
+        `variance` and `total`, with `bias_squared` and `noise` or else `bias_squared_plus_noise`.
+
+    References
+    ----------
+    Geman, Bienenstock and Doursat (1992), Neural networks and the bias/variance dilemma.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from foldfit import KNNRegressor, bias_variance
+    >>> X = np.linspace(0, 6, 100)[:, None]
+    >>> parts = bias_variance(KNNRegressor(5), X, true_function=np.sin, noise_sd=1.0)
+    >>> round(parts["variance"], 1)  # the noise's, over k
+    0.2
     """
     rounds, learn = check_count("n_rounds", n_rounds, least=2), _learner(estimator, X)
     random = np.random.default_rng(random_state)

@@ -31,17 +31,30 @@ class GaussianProcessRegressor(Regressor):
     It learns a scale for each column, stretches within each, a mix across them, the exponent and
     the noise, so the columns need no scaling. Time and memory grow in proportion to the rows.
 
-    smoothing: multiplies the noise that the marginal likelihood suggests.
-    n_steps: of learning. None takes 50 under 1,000 rows, and 200 from there on.
+    Parameters
+    ----------
+    smoothing : float, default=1.0
+        Multiplies the noise that the marginal likelihood suggests.
+    n_steps : int, optional
+        Of learning. By default 50 under 1,000 rows, and 200 from there on.
 
-    After `fit`, `exponent_` and `noise_` (its variance over the signal's) have a value for each
-    target, and `embed(X)` gives the rows' places.
+    Attributes
+    ----------
+    exponent_ : float or ndarray of shape (n_targets,)
+    noise_ : float or ndarray of shape (n_targets,)
+        Its variance over the signal's.
 
+    References
+    ----------
+    Rasmussen and Williams (2006), Gaussian Processes for Machine Learning.
+
+    Examples
+    --------
     >>> import numpy as np
+    >>> from foldfit import GaussianProcessRegressor
     >>> X = np.linspace(0, 6, 200)[:, None]
-    >>> model = GaussianProcessRegressor().fit(X, np.sin(X[:, 0]))
-    >>> model.predict([[1.5]]).round(2)
-    array([1.])
+    >>> GaussianProcessRegressor().fit(X, np.sin(X[:, 0])).predict([[1.0]]).round(2)
+    array([0.84])
     """
 
     _path_settings = ()
@@ -73,6 +86,7 @@ class GaussianProcessRegressor(Regressor):
         self.exponent_, self.noise_ = self._shaped(kernels.T)
 
     def predict(self, X: Any) -> Floats:
+        """A value for each row of X, or a row of values if y had several columns."""
         x = self._queries(X)
         found = [patches.predict(embedding.place(x)) for embedding, patches in self._fitted]
         return self._shaped(np.transpose(found))

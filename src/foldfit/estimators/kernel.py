@@ -15,11 +15,31 @@ from foldfit.local.smoother import Kernel, KernelPath, Smoother, check_kernel
 class KernelRegressor(Regressor):
     """Weighs every training row by a kernel of its distance, measured in bandwidths.
 
-    bandwidth: in the columns' own units, one number or one per column; or "auto" to choose one
-        per column (`bandwidth_`) by leave-one-out error.
-    kernel: "gaussian", "epanechnikov", "tricube", "uniform", or a function from an array of
-        distances to weights.
-    degree: 0 for the weighted average, 1 for the weighted plane.
+    Parameters
+    ----------
+    bandwidth : float, array of shape (n_features,) or "auto", default="auto"
+        In the columns' own units. "auto" chooses one for each column by leave-one-out error.
+    kernel : {"gaussian", "epanechnikov", "tricube", "uniform"} or function, default="gaussian"
+        A function takes an array of distances and gives their weights.
+    degree : {0, 1}, default=0
+        0 is the weighted average (Nadaraya-Watson), and 1 the weighted plane (local linear).
+
+    Attributes
+    ----------
+    bandwidth_ : ndarray of shape (n_features,)
+        The bandwidths that were used.
+
+    References
+    ----------
+    Nadaraya (1964), On estimating regression.
+    Fan and Gijbels (1996), Local Polynomial Modelling and Its Applications.
+
+    Examples
+    --------
+    >>> from foldfit import KernelRegressor
+    >>> model = KernelRegressor(bandwidth=1.0).fit([[0], [1], [2]], [0, 10, 20])
+    >>> model.predict([[1], [2]]).round(1)
+    array([10., 15.])
     """
 
     _path_settings = ("bandwidth",)
@@ -39,6 +59,7 @@ class KernelRegressor(Regressor):
         self._fitted = Smoother(rows, self.bandwidth_, self.kernel, self.degree)
 
     def predict(self, X: Any) -> Floats:
+        """A value for each row of X, or a row of values if y had several columns."""
         x = self._queries(X)
         return self._shaped(self._fitted.predict(x)[0])
 

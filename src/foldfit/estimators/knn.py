@@ -16,11 +16,35 @@ from foldfit.local.knn_tuning import KNNPath, choose_k, learn_frame
 class KNNRegressor(Regressor):
     """Predicts from the nearest training rows. Rows tied at the k-th distance share its place.
 
-    n_neighbors: k, or "auto" to choose it (`n_neighbors_`) by leave-one-out error.
-    weights: "uniform", "distance" or "gaussian".
-    degree: 0 averages the neighbours; 1 fits a ridge-stabilised plane to them.
-    metric: "euclidean", "manhattan" or "cosine".
-    scale: "standard", "learned", None, or a factor to multiply each column by (`scale_`).
+    Parameters
+    ----------
+    n_neighbors : int or "auto", default=5
+        k. "auto" chooses it by leave-one-out error.
+    weights : {"uniform", "distance", "gaussian"}, default="uniform"
+        A neighbour at distance d counts 1, 1 / d, or exp(-(d / the k-th distance)^2 / 2).
+    degree : {0, 1}, default=0
+        0 averages the neighbours, and 1 fits a ridge-stabilised plane to them.
+    metric : {"euclidean", "manhattan", "cosine"}, default="euclidean"
+    scale : "standard", "learned", None or array of shape (n_features,), default="standard"
+        What each column is multiplied by: the inverse of its spread, a factor that is learned from
+        the target, 1, or the factor given.
+
+    Attributes
+    ----------
+    n_neighbors_ : int
+        The k that was used.
+    scale_ : ndarray of shape (n_features,)
+        The factors that were used.
+
+    References
+    ----------
+    Stone (1977), Consistent nonparametric regression.
+
+    Examples
+    --------
+    >>> from foldfit import KNNRegressor
+    >>> KNNRegressor(2).fit([[0], [1], [2], [9]], [0, 10, 20, 90]).predict([[1.4]])
+    array([15.])
     """
 
     _path_settings = ("n_neighbors",)
@@ -55,15 +79,26 @@ class KNNRegressor(Regressor):
         self._fitted = Neighbourhood(kept, voting, frame)
 
     def predict(self, X: Any) -> Floats:
+        """A value for each row of X, or a row of values if y had several columns."""
         x = self._queries(X)
         return self._shaped(self._fitted.predict(x, [self.n_neighbors_])[0])
 
     def kneighbors(
         self, X: Any = None, n_neighbors: int | None = None, return_distance: bool = True
     ) -> tuple[Floats, Indices] | Indices:
-        """(distances, indices), nearest first, with ties going to the lowest index.
+        """Find the nearest training rows, nearest first, with ties going to the lowest index.
 
-        Distances are between scaled rows. Without X: each training row's neighbours but itself.
+        Parameters
+        ----------
+        X : array-like of shape (n_queries, n_features), optional
+            Without it, each training row gets its neighbours other than itself.
+        n_neighbors : int, default=`n_neighbors_`
+        return_distance : bool, default=True
+
+        Returns
+        -------
+        distances, indices : ndarray of shape (n_queries, n_neighbors)
+            Distances are between scaled rows. Without `return_distance`, the indices alone.
         """
         self._check_fitted()
         k = self.n_neighbors_ if n_neighbors is None else check_count("n_neighbors", n_neighbors)

@@ -63,22 +63,62 @@ class _RidgeOnly:
 
 
 class LinearRegressor(Regressor):
-    """Minimises `sum(w * loss) + alpha * ((1 - l1_ratio) * sum(coef**2) + l1_ratio * sum(|coef|))`.
+    """A linear model under any loss and penalty, on the columns or on a basis of them.
 
-    basis: None, `Polynomial`, `Spline`, `RadialBasis`, `Fourier`, or a function of X. With one,
-        the penalty falls on its stable terms, scaled to unit variance.
-    alpha: the penalty, or "auto" to choose it (`alpha_`) by cross-validation.
-    solver: "direct", or gradient descent on all rows ("gd") or on small batches ("sgd").
-        Descent is for teaching: it solves directly first, to know how far it has to go.
-    learning_rate: "auto", or a fixed step on standardised columns and half the mean loss,
-        from an intercept and coefficients of zero.
-    max_iter: steps for "gd", and passes over the rows for "sgd".
-    tol: where descent stops: for "gd" the predictions' error over the targets' spread (1e-6),
-        for "sgd" the loss's relative excess (1e-3). With 0 it takes all `max_iter` steps,
-        even if they diverge.
-    loss: "squared", "absolute", "quantile:Q", "huber", "percent", or a deviance with a log link:
-        "poisson", "gamma" or "tweedie:P". Then `coef_` adds up to the prediction's logarithm.
-    l1_ratio: 0 for ridge, 1 for the lasso, or between them for the elastic net.
+    It minimises `sum(w * loss) + alpha * ((1 - l1_ratio) * sum(coef**2) + l1_ratio * sum(|coef|))`.
+
+    Parameters
+    ----------
+    basis : Polynomial, Spline, RadialBasis, Fourier or function of X, optional
+        With one, the penalty falls on its stable terms, scaled to unit variance.
+    alpha : float or "auto", default=0.0
+        The penalty. "auto" chooses it by leave-one-out for ridge, and otherwise by folds.
+    fit_intercept : bool, default=True
+        The intercept is never penalised.
+    solver : {"direct", "gd", "sgd"}, default="direct"
+        Gradient descent, on all rows or on batches, is for teaching: it solves directly first.
+    learning_rate : float or "auto", default="auto"
+        A fixed step is on standardised columns and half the mean loss, from coefficients of zero.
+    batch_size : int, default=32
+        The rows in a step of "sgd".
+    max_iter : int, default=2000
+        Steps of "gd", or passes of "sgd" over the rows.
+    tol : float, optional
+        Where descent stops: for "gd" the predictions' error over the targets' spread (1e-6), for
+        "sgd" the loss's relative excess (1e-3). With 0 it takes every step, even if they diverge.
+    random_state : int, default=0
+        Seeds the order of "sgd"'s rows.
+    loss : str, default="squared"
+        Or "absolute", "quantile:Q", "huber", "percent", or a deviance with a log link: "poisson",
+        "gamma" or "tweedie:P". Then the terms add up to the prediction's logarithm.
+    l1_ratio : float, default=0.0
+        0 is ridge, 1 the lasso, and anything between them the elastic net.
+
+    Attributes
+    ----------
+    terms_ : list of str
+    coef_, coef_stderr_, coef_t_, coef_p_ : ndarray of shape (n_terms,) or (n_targets, n_terms)
+        The estimates and their classical errors and tests, which are NaN where they are not valid.
+    intercept_, intercept_stderr_, residual_sd_ : float or ndarray of shape (n_targets,)
+    alpha_ : float
+        The penalty that was used.
+    rank_ : int
+        Of the terms, centred if there is an intercept.
+    n_iter_ : int
+    loss_history_ : ndarray
+        Only after gradient descent.
+
+    References
+    ----------
+    Hastie, Tibshirani and Friedman (2009), The Elements of Statistical Learning, chapter 3.
+    McCullagh and Nelder (1989), Generalized Linear Models.
+
+    Examples
+    --------
+    >>> from foldfit import LinearRegressor
+    >>> model = LinearRegressor().fit([[1], [2], [3], [4]], [3.1, 4.9, 7.2, 8.8])
+    >>> model.coef_.round(2), model.coef_stderr_.round(2), model.predict([[5]]).round(2)
+    (array([1.94]), array([0.09]), array([10.85]))
     """
 
     _path_settings = ("alpha", "basis__degree")
@@ -201,7 +241,11 @@ class LinearRegressor(Regressor):
 
     @_RidgeOnly
     def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Add rows, exactly, whatever the solver. A basis keeps what its first call taught it."""
+        """Add rows to the fit, exactly and whatever the solver. It takes what `fit` takes.
+
+        It is for least squares and ridge with a fixed alpha. A basis keeps the knots or centres that
+        its first call taught it.
+        """
         if is_auto(self.alpha):
             raise InputError("partial_fit keeps no rows to choose alpha from: give it a number.")
         alpha, first = check_amount("alpha", self.alpha, zero=True), not hasattr(self, "_fitted")
@@ -234,6 +278,7 @@ class LinearRegressor(Regressor):
         return self._shaped(predictions)
 
     def predict(self, X: Any) -> Floats:
+        """A value for each row of X, or a row of values if y had several columns."""
         linear = self._linear(X)
         return self._fitted[0].loss.inverse_link(linear)
 
@@ -246,15 +291,23 @@ class LinearRegressor(Regressor):
         return loss.inverse_link(centre - half), loss.inverse_link(centre + half)
 
     def predict_interval(self, X: Any, level: float = 0.9) -> tuple[Floats, Floats]:
-        """(lower, upper) for a new observation of weight 1 at each row, under normal errors."""
+        """(lower, upper) for a new observation of weight 1 at each row of X, under normal errors.
+
+        `level` is 0.9 by default, as for every prediction interval in foldfit, whereas that of
+        `confidence_interval` is 0.95. It needs the squared loss and `l1_ratio=0`.
+        """
         return self._interval(X, level, new_row=True)
 
     def confidence_interval(self, X: Any, level: float = 0.95) -> tuple[Floats, Floats]:
-        """(lower, upper) for the mean of the target at each row."""
+        """(lower, upper) for the mean of the target at each row of X.
+
+        `level` is 0.95 by default, as in `summary`, whereas that of `predict_interval` is 0.9. It
+        needs least squares, ridge, or a deviance with no penalty.
+        """
         return self._interval(X, level, new_row=False)
 
     def summary(self, level: float = 0.95) -> RegressionSummary:
-        """The coefficients with their uncertainty, as text that a notebook shows as a table."""
+        """The coefficients with their tests and intervals, as text or a notebook's table."""
         fits, level = self._fits, check_level(level)
         return RegressionSummary.of(fits, self.terms_, level, searched=self._searched)
 

@@ -69,16 +69,49 @@ def _of_best(method: str) -> Any:
     def call(self: Any, X: Any, *arguments: Any, **keywords: Any) -> Any:
         return getattr(self._best, method)(X, *arguments, **keywords)
 
-    call.__name__ = method
+    call.__name__, call.__doc__ = method, f"Call `{method}` of `best_estimator_`."
     return available_if(exists)(call)
 
 
 class SearchCV(MetaEstimatorMixin, BaseEstimator):  # type: ignore[misc]
-    """Stands in for `GridSearchCV`, with the same arguments and results.
+    """A grid search with the arguments and results of `GridSearchCV`, at about the cost of one fit.
 
-    cv: a number of shuffled folds, "loo", a splitter, or a list of index pairs. "loo" scores the
-        pooled predictions, and has no results by split.
-    rule: "best", or "one_se" for the simplest point within one standard error of the best.
+    `alpha`, a polynomial's `basis__degree`, `n_neighbors` and `bandwidth` of foldfit's estimators
+    share their work, also as a pipeline's last step. Anything else is refitted for each split.
+
+    Parameters
+    ----------
+    estimator : estimator
+    param_grid : dict of lists, or a list of such dicts
+    cv : int, "loo", splitter or list of index pairs, default=10
+        A number gives shuffled folds. "loo" scores the pooled predictions, so has no split results.
+    scoring : str, callable, list or dict, default="neg_mean_squared_error"
+    rule : {"best", "one_se"}, default="best"
+        "one_se" takes the simplest point within one standard error of the best: a lower degree, a
+        larger alpha, k or bandwidth, and otherwise the earlier point.
+    n_jobs, refit, verbose, pre_dispatch, error_score, return_train_score
+        As in `GridSearchCV`.
+
+    Attributes
+    ----------
+    best_estimator_, best_params_, best_score_, best_index_
+        Of the point that `rule` chose.
+    cv_results_, scorer_, n_splits_, refit_time_, multimetric_
+        As in `GridSearchCV`.
+
+    References
+    ----------
+    Breiman, Friedman, Olshen and Stone (1984), Classification and Regression Trees, for "one_se".
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from foldfit import LinearRegressor, Polynomial, SearchCV
+    >>> X = np.linspace(-1, 1, 100)[:, None]
+    >>> y = X[:, 0] ** 3 + np.random.default_rng(0).normal(0, 0.05, 100)
+    >>> grid = {"basis__degree": range(1, 9)}
+    >>> SearchCV(LinearRegressor(Polynomial()), grid, rule="one_se").fit(X, y).best_params_
+    {'basis__degree': 3}
     """
 
     def __init__(
@@ -190,6 +223,19 @@ class SearchCV(MetaEstimatorMixin, BaseEstimator):  # type: ignore[misc]
         groups: Any = None,
         **fit_params: Any,
     ) -> Self:
+        """Score every point of the grid, refit the chosen one to all rows, and return the search.
+
+        Parameters
+        ----------
+        X, y
+            As the estimator takes them.
+        sample_weight : array-like of shape (n_samples,), optional
+            Weighs both the fits and the scores.
+        groups : array-like of shape (n_samples,), optional
+            For a splitter such as `GroupKFold`.
+        **fit_params
+            Handed to the estimator's `fit`.
+        """
         check_choice("rule", self.rule, ("best", "one_se"))
         candidates, metrics = self._candidates(), self._metrics()
         if y is None and get_tags(self.estimator).target_tags.required:
