@@ -323,3 +323,33 @@ def test_a_mistyped_time_is_named_but_a_long_pause_is_not(rng):
 
 def test_five_times_are_enough(rng):
     assert foldfit.fit(stores(rng, 5), "y", time="t").summary["test"]["rmse"] < 20
+
+
+@pytest.mark.parametrize("method", ["structural", "additive"])
+def test_a_new_numbered_series_of_rare_counts_gets_their_mean(method, rng):
+    shop, day = np.divmod(np.arange(12 * 60), 60)
+    mean = np.where(shop < 3, 1.0, 0.03)
+    past = pl.DataFrame({"shop": shop, "day": START + day, "sold": rng.poisson(mean)})
+    model = fit(past, method, loss="poisson")
+    found = model.predict({"shop": [99] * 7, "day": START + 60 + np.arange(7)})
+    assert found.mean() == pytest.approx(mean.mean(), rel=0.3)
+    assert model.summary["columns"]["shop"] == "category"
+
+
+def test_a_quantity_that_tells_the_series_apart_stays_a_number(rng):
+    data = stores(rng).select("t", "y", dose="store")
+    assert (
+        foldfit.fit(data, "y", time="t", models="additive").summary["columns"]["dose"] == "number"
+    )
+
+
+@pytest.mark.parametrize("power", [0, 1])
+def test_the_error_of_a_growing_series_is_that_of_its_next_stretch(power, rng):
+    shop, day = np.divmod(np.arange(40 * 110), 110)
+    level = np.exp(day / 60) if power else 1 + day / 20
+    sold = 100 * level + rng.normal(0, 10, len(day)) * level**power
+    data = pl.DataFrame({"shop": shop, "day": START + day, "sold": sold, "mean": level})
+    past, later = cut(data, 10)
+    model = fit(past, "last value")
+    assert model.summary["test"]["rmse"] == pytest.approx(model.score(later)["rmse"], rel=0.15)
+    assert ("at its latest level" in str(model.summary["notes"])) == bool(power)

@@ -2,7 +2,7 @@
 
 options              what was asked
 preparing            the usable rows as one matrix, with `checks` for warnings
-series               the series in a table that has a time, and their step
+clocks, series       a time in several columns; the series in a table, and their step
 policy               which candidates suit a table, and every threshold of the search
 tuning, contest      each candidate's best setting; their leaderboard, and the choice or blend
 training             an honest test of that whole procedure, then the refit

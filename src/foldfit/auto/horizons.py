@@ -1,5 +1,6 @@
 """Tests of a forecast: where the cut-offs lie, and how errors grow with the distance from them."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -7,13 +8,14 @@ import numpy as np
 
 from foldfit.auto import policy
 from foldfit.auto.series import step_in_words
-from foldfit.blocks.rows import Floats, Split
+from foldfit.blocks.rows import Floats, Split, totals
 from foldfit.encoding.dataset import Dataset, Tested
 from foldfit.encoding.schema import Schema, as_dates
 from foldfit.encoding.timeline import YEAR, Timeline
+from foldfit.families.bounds import Bounds
 from foldfit.families.history import by_group, clock
 from foldfit.graph.building import added, picked
-from foldfit.graph.nodes import Clip, Function, Node, Sum
+from foldfit.graph.nodes import Clip, Function, Node, Product, Sum
 from foldfit.graph.series import Match
 from foldfit.losses import Loss
 
@@ -21,6 +23,9 @@ _GOLDEN = (5**0.5 - 1) / 2
 _BANDS = 4  # of distance, in the summary
 # Of the horizon: where an error's variance has doubled. With the last it has hardly grown.
 _DOUBLINGS = np.geomspace(0.01, 5, 16)
+_ERAS, _LEAST_BENDS = 12, 8  # in which a series' roughness is measured; and the rows of each
+_CLEAR_GROWTH = 1.1  # of the RMSE, below which the tests' own chance is far larger
+_PROBED_ROWS, _SLIGHT_BIAS = 2000, 0.05
 
 
 def rolling_splits(data: Dataset, count: int) -> list[Split]:
@@ -95,9 +100,97 @@ def with_horizon(schema: Schema, data: Dataset, tested: Tested) -> Schema:
     """Months differ in length, so it has half a step to spare."""
     assert schema.timeline
     reach = float(distances(tested).max()) + schema.timeline.step / 2
-    columns = [replace(c, horizon=reach) if c.name == schema.time else c for c in schema.columns]
+    timeline, limit = schema.timeline, last_time(data) + reach
     stopped = np.flatnonzero(_idle(data, reach)).tolist()
-    return replace(schema, columns=columns, timeline=replace(schema.timeline, stopped=stopped))
+    # A year's own column can only say which years may hold such times.
+    own = reach if len(timeline.slots) == 1 else float(np.ceil(reach / timeline.unit))
+    columns = [replace(c, horizon=own) if c.name == schema.time else c for c in schema.columns]
+    timeline = replace(timeline, stopped=stopped, limit=limit)
+    return replace(schema, columns=columns, timeline=timeline)
+
+
+def _growth_power(data: Dataset) -> float:
+    """The power of its level that the target's roughness has gone with, over its whole history.
+
+    Second differences within a series are free of its trend.
+    """
+    assert data.slots.timeline
+    times, series = (
+        data.slots.timeline.times(data.rows.x),
+        data.slots.timeline.series_of(data.rows.x),
+    )
+    order = np.lexsort([times, series])
+    inside = series[order][2:] == series[order][:-2]
+    y, times, bends = data.y[order][2:][inside], times[order][2:][inside], np.diff(data.y[order], 2)
+    ranks = np.unique(times, return_inverse=True)[1]
+    if len(y) < 2 * _LEAST_BENDS or not ranks.any():
+        return 0.0
+    count = min(_ERAS, len(y) // _LEAST_BENDS, ranks.max() + 1)
+    eras = ranks * count // (ranks.max() + 1)
+    sizes = np.array([totals(eras, np.abs(own)) for own in (y, bends[inside])]) / totals(eras)
+    levels, roughness = np.log(sizes[:, sizes.all(axis=0)])
+    if len(levels) < 3 or not np.ptp(levels):
+        return 0.0
+    return float(np.clip(np.polyfit(levels, roughness, 1)[0], 0, 1))
+
+
+def at_latest_level(tested: Tested, data: Dataset) -> Tested:
+    """Where the target has grown since the cut-offs, and its errors grow with it: the tested rows
+    as if each stretch had started from the latest level, as the next one will."""
+    if tested.origins is None or tested.method == "file" or data.y.min() < 0:
+        return tested
+    assert data.slots.timeline
+    timeline, last = data.slots.timeline, last_time(data)
+    times, (origins, which) = (
+        timeline.times(data.rows.x),
+        np.unique(tested.origins, return_inverse=True),
+    )
+    # A season is not growth, so a level is that of a whole year where there has been one.
+    window = float(distances(tested).max())
+    window = max(window, timeline.year) if origins[0] - times.min() >= timeline.year else window
+    ends = np.append(origins, last) + timeline.step / 2
+    levels = np.array([np.mean(data.y[(times > end - window) & (times < end)]) for end in ends])
+    if not levels.all():
+        return tested
+    growths = (levels[-1] / levels[:-1])[which]
+    factors, y, found = growths ** _growth_power(data), tested.data.y, tested.predictions
+    if np.sum((factors * (y - found)) ** 2) <= _CLEAR_GROWTH**2 * np.sum((y - found) ** 2):
+        return tested
+    shifts = np.maximum(found, 0) * np.maximum(growths - factors, 0)
+    return tested._replace(
+        data=tested.data.with_targets(y * factors + shifts),
+        predictions=found * factors + shifts,
+        rules={name: own * factors + shifts for name, own in (tested.rules or {}).items()},
+    )
+
+
+def growth_note(tested: Tested, latest: Tested) -> Iterator[str]:
+    if latest is not tested:
+        squares = (tested.data.y - tested.predictions) ** 2
+        rmse = np.sqrt(np.average(squares, weights=tested.data.rows.weights))
+        yield (
+            "the target has grown since the tests, and its errors grow with it, so they are given "
+            f"at its latest level; as tested, the RMSE was {rmse:.4g}"
+        )
+
+
+def for_new_series(node: Node, quick: Node, data: Dataset, bounds: Bounds, loss: Loss) -> Node:
+    """Where effects multiply, a key with no effect gives the series' geometric mean, which a few
+    small ones drag down. A loss that aims at the mean wants the plain mean of their forecasts."""
+    timeline, x = data.slots.timeline, data.rows.x
+    if timeline is None or data.y.min() < 0 or not (loss.is_quadratic or loss.log_link):
+        return node
+    x = x[(times := timeline.times(x)) >= np.quantile(times, 1 - policy.HORIZON_SHARE)][
+        :_PROBED_ROWS
+    ]
+    first, levels = node, dict(data.slots.coded("dense", "identifier"))
+    for slot in (own for own in timeline.keys if own in levels):
+        unseen = x.copy()
+        unseen[:, slot] = -1
+        known, new = quick.predict(x).sum(), quick.predict(unseen).sum()
+        if min(known, new) > 0 and abs(known / new - 1) > _SLIGHT_BIAS:
+            node = Product([node, by_group(picked([slot]), np.ones(levels[slot]), known / new)])
+    return node if node is first else bounds.clipping(node)
 
 
 def widening(data: Dataset, ahead: Floats, errors: Floats) -> tuple[Node, Floats]:

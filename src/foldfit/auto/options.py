@@ -65,9 +65,8 @@ class Options(Asked):
     scheduler: str | None = None
 
     @property
-    def finds_text(self) -> bool:
-        """The textbook methods take the columns as they are."""
-        return not all(name != BLEND and FAMILIES[name].textbook for name in self.models or [BLEND])
+    def textbook(self) -> bool:
+        return all(name != BLEND and FAMILIES[name].textbook for name in self.models or [BLEND])
 
     @staticmethod
     def of(target: Any, given: dict[str, Any]) -> "Options":

@@ -87,7 +87,7 @@ def outlook(
 
     # Intervals count their distance from the last row.
     moved = x.copy()
-    moved[:, timeline.slots[0]] += timeline.times(data.rows.x).max() - origin
+    moved[:, timeline.slots[0]] += (timeline.times(data.rows.x).max() - origin) / timeline.unit
     enough = len(intervals.ratios) >= 9
     ends = intervals.around(moved, forecast, _LEVEL) if enough else (forecast, forecast)
 

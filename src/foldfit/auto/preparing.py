@@ -76,8 +76,11 @@ def prepare(
         notes.append(f"rows of {zero} 0, left out: {used - len(data):,}")
     if schema.replicated:
         notes.append("rows that are equal in every predictor are replicates, and share a fold")
-    schema, data, of_series = with_timeline(schema, data, whole=not census)
+    schema, data, of_series = with_timeline(
+        schema, data, whole=not census, textbook=decision.textbook
+    )
     notes += of_series
+    labels = {c.name: "category" for c in schema.columns if c.levels and not c.text}
     blanks = {
         c.name: census.blanks[c.name] if census else round(c.blank_share * used)
         for c in schema.columns
@@ -88,7 +91,7 @@ def prepare(
         "rows_used": used,
         "target_mean": census.target_mean if census else float(y[~blank].mean()),
         "missing_cells": {name: count for name, count in blanks.items() if count},
-        "columns": decision.described,
+        "columns": decision.described | labels,
         "notes": notes,
         "warnings": [
             *remarks[1],

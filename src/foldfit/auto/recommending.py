@@ -58,9 +58,9 @@ def _given(schema: Schema, who: Any) -> pl.DataFrame:
     row = part.with_labels(read_whole(source, partial(part.plan, source.reading))[2])
     for name, (value,) in cells.items():
         if not row[name].count():
-            raise InputError(
-                f"--for gives {name!r} the value {value!r}, which is blank or unreadable."
-            )
+            holds = {"number": "numbers", "date": "dates"}.get(spellings[name].kind)
+            why = f"but that column holds {holds}" if holds and value != "" else "which is blank"
+            raise InputError(f"--for gives {name!r} the value {value!r}, {why}.")
     return row
 
 

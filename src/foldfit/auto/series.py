@@ -6,50 +6,27 @@ from dataclasses import replace
 from itertools import combinations
 
 import numpy as np
+import polars as pl
 
 from foldfit.auto import policy
+from foldfit.auto.clocks import check_whole_time, clocks, count_different, parts_of
 from foldfit.blocks.rows import Floats, Indices
 from foldfit.encoding.dataset import Dataset
-from foldfit.encoding.schema import Schema, as_dates
+from foldfit.encoding.deciding import category_column, is_named_quantity
+from foldfit.encoding.schema import Column, Schema, as_dates
 from foldfit.encoding.timeline import YEAR, Timeline, label_rows
 from foldfit.errors import InputError, listing
+from foldfit.tables.numbers import spell
 
 _EXAMINED_ROWS, _MOST_CANDIDATES, _MOST_KEYS = 20_000, 10, 3
 _STRAY_SHARE = 0.02  # of the ties in time, which a series' keys may leave
 _SHORTEST_SERIES, _LEAST_PRESENCE = 4, 0.1  # on average: in times, and as a share of all times
 _DENSE = 0.6  # the same share, for keys that leave several rows at one time
-_HOUR = re.compile(r"(?i)(^|[\W_])(hour|hr|hh|hod|time|clock|heure|hora|stunde)([\W_]|of|$)")
 _LABEL = re.compile(
     r"(?i)store|shop|site|branch|region|state|dept|item|product|sku|series|firm|(id|code|no)$"
 )
-_PARTS_OF_YEAR = {r"(?i)mo(n|nth)?|mnth": 12, r"(?i)quarter|qtr|q": 4, r"(?i)week|wk": 53}
 _STEPS = {"second": 1 / 86_400, "minute": 1 / 1440, "hour": 1 / 24, "day": 1, "week": 7}
 _STEPS |= {"month": YEAR / 12, "quarter": YEAR / 4, "year": YEAR}
-
-
-def _count(*columns: Floats | Indices) -> int:
-    return len(label_rows(np.column_stack(columns))[0])
-
-
-def _finer_part(schema: Schema, x: Floats, *, years: bool) -> tuple[int, float, float] | None:
-    """The slot, unit and origin of a column that divides each day into hours, or each year."""
-    slot = schema.slots.trend
-    times, dated = x[:, slot], schema.owners[slot].kind == "date"
-    for column in schema.predictors if not (times % 1).any() else []:
-        values = x[:, own := schema.slot_of[column.name]]
-        if column.kind != "number" or column.blank_share or column.low < 0 or own == slot:
-            continue
-        if dated and _HOUR.search(column.name):
-            parts, origin = next((n for n in (24, 1440, 86_400) if column.high <= n), 0), 0
-        else:
-            named = (n for name, n in _PARTS_OF_YEAR.items() if re.fullmatch(name, column.name))
-            parts, origin = next(named, 0) * years, 1
-        if not 0 < column.high <= parts:
-            continue
-        # Hours of sunshine are no clock: a clock's values recur at most dates.
-        if _count(times, values) > _count(times) * max(_DENSE / 2 * _count(values), 1.5):
-            return own, 1 / parts, origin
-    return None
 
 
 def _candidates(schema: Schema, x: Floats, taken: list[int]) -> dict[int, Indices]:
@@ -80,11 +57,11 @@ def _keys(schema: Schema, x: Floats, times: Floats, taken: list[int]) -> list[in
     wanted = max(len(distinct) * _EXAMINED_ROWS // len(x), 2 * _SHORTEST_SERIES)
     some = np.isin(moments, np.linspace(0, len(distinct) - 1, wanted).astype(int))
     x, moments = x[some], moments[some]
-    count = _count(moments)
+    count = len(np.unique(moments))
     if (ties := len(x) - count) <= _STRAY_SHARE * len(x):
         return []
     codes = _candidates(schema, x, taken)
-    splitting = [slot for slot, own in codes.items() if _count(moments, own) > count]
+    splitting = [slot for slot, own in codes.items() if count_different(moments, own) > count]
     del splitting[_MOST_CANDIDATES:]
     exact, dense = dict[tuple[int, ...], int](), dict[tuple[int, ...], int]()
     for keys in (own for n in range(_MOST_KEYS) for own in combinations(splitting, n + 1)):
@@ -150,39 +127,75 @@ def _notes(timeline: Timeline, schema: Schema, gaps: Floats, *, whole: bool) -> 
         )
 
 
-def with_timeline(
-    schema: Schema, data: Dataset, *, whole: bool
-) -> tuple[Schema, Dataset, list[str]]:
-    """And notes on it. Unless they are `whole`, the rows are a sample."""
-    slot, x = schema.slots.trend, data.rows.x
-    if data.layout.times is None or slot < 0:
-        return schema, data, []
-    column = schema.owners[slot]
-    dated = column.kind == "date"
+def _check_no_stray(column: Column) -> None:
     if column.core and column.high > column.core[1]:
         ends = np.array([column.high, column.core[1]])
-        stray, last = as_dates(ends).astype("datetime64[D]") if dated else (f"{e:g}" for e in ends)
+        days = as_dates(ends).astype("datetime64[D]")
+        stray, last = days if column.kind == "date" else (f"{end:g}" for end in ends)
         raise InputError(
             f"The time {stray} in column {column.name!r} lies far beyond the others, which end at "
             f"{last}, and forecasts would start from it. Correct or remove the rows after {last}."
         )
-    yearly = not dated and column.low >= 1500 and column.high <= 2200
-    parts = [(slot, 1.0, 0.0), *filter(None, [_finer_part(schema, x, years=yearly)])]
-    slots, units, origins = map(list, zip(*parts, strict=True))
-    times = (x[:, slots] - origins) @ units
-    if (count := len(np.unique(times))) < policy.FEWEST_TIMES:
+
+
+def _found(schema: Schema, data: Dataset) -> Timeline:
+    """With its keys. A shop's best month is no part of a time that has one row for each shop."""
+    x, (coarse, *finer) = data.rows.x, clocks(schema, data)
+    taken = [*coarse.slots, *(part.slot for part in parts_of(schema) if finer)]
+    keys = _keys(schema, x, times := coarse.times(x), taken)
+    if not finer or (
+        not _unlike_labels(schema, tuple(keys))[0]
+        and count_different(times, x[:, keys]) >= (1 - _STRAY_SHARE) * len(x)
+    ):
+        return replace(coarse, keys=keys)
+    return replace(finer[0], keys=_keys(schema, x, finer[0].times(x), finer[0].slots))
+
+
+def _with_labels(schema: Schema, x: Floats, keys: list[int]) -> tuple[Schema, Floats]:
+    """Shop 9 is no more like shop 8 than like shop 1, so numbers that are keys become levels."""
+    labels, codes = {}, {}
+    for slot in keys:
+        if not (own := schema.owners[slot]).levels and not is_named_quantity(own.name):
+            values, places = np.unique(np.append(x[:, slot], own.recurring), return_inverse=True)
+            cells = spell(pl.Series(values))
+            labels[own.name] = category_column(own.name, cells, [])
+            codes[own.name] = labels[own.name].codes(cells)[places[: len(x)], None]
+    if not labels:
+        return schema, x
+    changed = replace(schema, columns=[labels.get(own.name, own) for own in schema.columns])
+    moved = np.empty((len(x), len(changed.owners)))
+    for name, slots in changed.slots_of.items():
+        moved[:, slots] = codes[name] if name in codes else x[:, schema.slots_of[name]]
+    return changed, moved
+
+
+def with_timeline(
+    schema: Schema, data: Dataset, *, whole: bool, textbook: bool
+) -> tuple[Schema, Dataset, list[str]]:
+    """And notes on it. Unless they are `whole`, the rows are a sample. `textbook` methods take
+    the columns as they are."""
+    if data.layout.times is None or schema.slots.trend < 0:
+        return schema, data, []
+    _check_no_stray(column := schema.owners[schema.slots.trend])
+    check_whole_time(schema, x := data.rows.x)
+    timeline = _found(schema, data)
+    if (count := len(np.unique(times := timeline.times(x)))) < policy.FEWEST_TIMES:
         few = (
             f"{listing([column.name])} has only {count} different times: too little history for a "
             f"drifting level or a season, which need {policy.FEWEST_TIMES}"
         )
         return schema, data, [few]
-    keys = _keys(schema, x, times, slots)
-    table, series = label_rows(x[:, keys])
-    step, gaps = _step(times, series)
+    step, gaps = _step(times, label_rows(x[:, timeline.keys])[1])
     if len(x) > policy.LARGE_SERIES and np.mean(gaps == 0) > policy.MOST_REPEATED_SHARE:
         return schema, data, []
-    year = YEAR if dated else float(yearly)
-    timeline = Timeline(slots, units, origins, dated, step, year, keys, table)
-    schema = replace(schema, timeline=timeline)
+    changed, x = (schema, x) if textbook else _with_labels(schema, x, timeline.keys)
+    slots, keys = (
+        [changed.slot_of[schema.owners[slot].name] for slot in own]
+        for own in (timeline.slots, timeline.keys)
+    )
+    series = label_rows(x[:, keys])[0]
+    timeline = replace(timeline, slots=slots, step=step, keys=keys, series=series)
+    schema = replace(changed, timeline=timeline)
+    rows, layout = replace(data.rows, x=x), replace(data.layout, times=times)
     notes = list(_notes(timeline, schema, gaps, whole=whole))
-    return schema, replace(data, slots=schema.slots), notes
+    return schema, replace(data, rows=rows, slots=schema.slots, layout=layout), notes

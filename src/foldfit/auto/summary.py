@@ -83,9 +83,10 @@ def conclude(
     for member in built.members.values():
         if member.fault:
             raise member.fault
-    importance, test = describing.importance(quick, schema, data), test_figures(tested, loss)
+    latest = horizons.at_latest_level(tested := horizons.with_origins(tested, data), data)
+    importance, test = describing.importance(quick, schema, data), test_figures(latest, loss)
     schema = describing.with_labels_marked(quick, schema, data, test["rmse"])
-    leaderboard, tested = contest.leaderboard(built), horizons.with_origins(tested, data)
+    leaderboard = contest.leaderboard(built)
     summary: dict[str, Any] = prepared.summary | {
         "leaderboard": leaderboard,
         "chosen_by": contest.search.judge.loss.name,
@@ -96,12 +97,12 @@ def conclude(
         **describing.formula([*built.members.values()], schema),
         "importance": importance,
         "test": test,
-        "baseline_rmse": baseline_rmse(data, tested.data),
+        "baseline_rmse": baseline_rmse(data, latest.data),
         "contains_training_rows": any(node.holds_rows for node in built.node.graph)
         or any(contest.follows_series),
         "contains_training_words": bool(schema.texts),
     }
-    summary["notes"] += _notes(contest, built, schema)
+    summary["notes"] += [*_notes(contest, built, schema), *horizons.growth_note(tested, latest)]
     if schema.group and "standard_errors" in summary:
         summary["notes"].append(f"the standard errors are clustered by {schema.group!r}")
     summary["warnings"] = [
@@ -118,7 +119,10 @@ def conclude(
     points = {"actual": tested.data.y[shown], "predicted": tested.predictions[shown]}
     intervals = calibrate(tested, schema, importance, built.bounds, data, loss)
     if tested.origins is not None:
-        summary["forecast"], whole = horizons.describe(tested, loss), prepared.whole
+        summary["forecast"], whole = horizons.describe(latest, loss), prepared.whole
         pictures["forecasts"] = outlook(schema, data, tested, quick, intervals, whole=whole)
         schema = horizons.with_horizon(schema, data, tested)
-    return Fitted(schema, built.node, intervals, plain_json(summary), plain_json(pictures) | points)
+    node = built.node
+    if not contest.search.textbook:
+        node = horizons.for_new_series(node, quick, data, built.bounds, loss)
+    return Fitted(schema, node, intervals, plain_json(summary), plain_json(pictures) | points)

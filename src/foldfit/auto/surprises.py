@@ -34,7 +34,8 @@ class Surprises:
             cells = typed[column.name]
             self.outside[place] += np.count_nonzero(flags[:, place])
             if column.horizon is not None:
-                self.too_far += int(np.sum(x[:, schema.slots.trend] > column.usual_range[1]))
+                late = x[:, schema.slots.trend] >= column.high
+                self.too_far += int(np.sum(flags[:, place] & late))
             if blanks := cells.null_count():
                 self.blank[place] += blanks
                 flags[:, place] |= cells.is_null().to_numpy() & (not column.blank_share)

@@ -179,6 +179,10 @@ def labelled_rows(
         layout = Layout(content_hashes(typed, [name], seed), unit=f"groups in {name!r}")
     elif schema.time in typed.columns:
         times = as_numbers(_complete(typed, schema.time or "", "--time"))
+        if schema.timeline and len(parts := schema.timeline.slots) > 1:
+            for slot in parts[1:]:
+                _complete(typed, schema.owners[slot].name, "--time")
+            times = schema.timeline.times(x)
         layout = Layout(draws, times, f"different times in {schema.time!r}")
     elif schema.replicated:
         keys = content_hashes(typed, [column.name for column in schema.columns], seed)

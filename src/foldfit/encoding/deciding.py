@@ -39,6 +39,10 @@ def is_named_identifier(name: str) -> bool:
     return bool(_IDENTIFIER.search(name) or _RUN_TOGETHER.fullmatch(name))
 
 
+def is_named_quantity(name: str) -> bool:
+    return bool(_QUANTITY.search(name))
+
+
 @dataclass(frozen=True)
 class Census:
     """What a whole table holds, when only a sample of its rows is at hand."""
@@ -56,6 +60,7 @@ class Decision:
     schema: Schema
     described: dict[str, str]  # every column's role, as the summary gives it
     warnings: list[str] = field(default_factory=list)
+    textbook: bool = False  # whether only methods that take the columns as they are were asked for
 
 
 def _is_whole(values: Floats) -> bool:
@@ -71,7 +76,7 @@ def _counts_rows(
     """
     low, steps = values.min(), np.diff(values)
     years = low >= 1000 and low + span <= 2200 and rows < 500
-    if len(values) < 8 or years or _QUANTITY.search(name) or len(np.unique(values)) < len(values):
+    if len(values) < 8 or years or is_named_quantity(name) or len(np.unique(values)) < len(values):
         return ""
     dense, rising = span < rows, bool(np.all(steps > 0))
     # What is left of a count after some rows were removed.
@@ -312,4 +317,4 @@ def decide(typed: pl.DataFrame, roles: Roles, plan: Plan, census: Census | None 
         sorted({cell for line in header.headings for cell in line}),
         roles.exposure,
     )
-    return Decision(schema, described, warnings)
+    return Decision(schema, described, warnings, roles.textbook)

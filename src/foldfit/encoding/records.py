@@ -170,12 +170,11 @@ class Records:
             x[:, self._schema.text_slots(column)] = list(map(text.encode_one, cells))
             if self._schema.is_unseen(column, x).any():
                 return None
-        if (
-            (timeline := self._schema.timeline)
-            and timeline.keys
-            and (timeline.is_new(x) | timeline.has_stopped(x)).any()
-        ):
-            return None
+        if timeline := self._schema.timeline:
+            if timeline.keys and (timeline.is_new(x) | timeline.has_stopped(x)).any():
+                return None
+            if len(timeline.slots) > 1 and timeline.is_too_far(x).any():
+                return None
         if self._schema.texts and self._schema.extrapolated(x).any():
             return None
         for column in self._seasonal:

@@ -26,9 +26,9 @@ class Asked:
     text: tuple[str, ...] = ()
 
     @property
-    def finds_text(self) -> bool:
-        """Whether columns may be split into words unasked."""
-        return True
+    def textbook(self) -> bool:
+        """Whether the columns are taken as they are, and none is split into words unasked."""
+        return False
 
 
 @dataclass(frozen=True)
@@ -44,6 +44,7 @@ class Roles:
     predictors: list[str]
     named: bool  # whether --use names the predictors, which are then never dropped
     text: dict[str, bool]  # whether a column is split into words, unless its cells are to decide
+    textbook: bool = False
 
     @staticmethod
     def of(header: Header, options: Asked) -> "Roles":
@@ -77,12 +78,13 @@ class Roles:
         if not predictors:
             raise InputError(f"{header.source} has no column to predict {target!r} from.")
         wanted = {name: "category" if name in categorical + text else None for name in predictors}
-        settled = categorical + text if options.finds_text else predictors
+        settled = predictors if options.textbook else categorical + text
         split = {name: name in text for name in settled}
         amounts = ((name, "number") for name in (weights, exposure, target))
         kinds = (time, "time"), (group, "category"), *amounts
         wanted |= {name: kind for name, kind in kinds if name is not None}
-        return Roles(target, weights, group, time, exposure, wanted, predictors, bool(use), split)
+        named = target, weights, group, time, exposure
+        return Roles(*named, wanted, predictors, bool(use), split, options.textbook)
 
 
 def first_plan(options: Asked, header: Header) -> Plan:
@@ -101,7 +103,8 @@ def conclude_reading(plan: Plan, found: Findings) -> tuple[list[str], list[str]]
         example = listing([strays(found.evidence[name], Spelling("number")).example])
         if plan.wanted[name] == "time":
             raise InputError(
-                f"The --time column {name!r} must hold dates or numbers, not {example}."
+                f"The --time column {name!r} must hold dates or numbers, not {example}. Of a year "
+                "and a month in two columns, give the year."
             )
         raise InputError(
             f"Column {name!r} holds text or dates, such as {example}, but a target, a weight or an "

@@ -455,6 +455,8 @@ class Schema:
             elif column.name == self.exposure:
                 flag[:] = x[:, self.slots.exposure] < 0
         names = [column.name for column in self.columns]
+        if self.timeline and self.time:
+            flags[names.index(self.time)] |= self.timeline.is_too_far(x)
         for column, text in self.texts:
             for slot, figure in zip(self.text_slots(column), text.figures, strict=False):
                 flags[names.index(column.name)] |= np.isin(x[:, slot], figure.limits)

@@ -23,6 +23,13 @@ def label_rows(values: Floats) -> tuple[Floats, Indices]:
     return values[examples], labels
 
 
+def days_from_months(months: Floats) -> Floats:
+    """Both since 1970."""
+    whole = np.floor(np.clip(np.nan_to_num(months), -1e6, 1e6))
+    firsts = whole.astype(np.int64).astype("datetime64[M]").astype("datetime64[D]")
+    return np.asarray(firsts.astype(np.int64) + (months - whole) * YEAR / 12)
+
+
 class RowFinder:
     """Finds rows among those that `label_rows` gave."""
 
@@ -56,9 +63,26 @@ class Timeline:
     keys: list[int]  # the slots that tell the series apart
     series: Floats  # their values, a row for each
     stopped: list[int] = field(default_factory=list)  # the series that ended long before the rest
+    months: int = 0  # how many of the slots, from a year on, count months and not days
+    # By slot, or empty where a value is its own number: the number of each code from -1 on.
+    tables: list[Floats] = field(default_factory=list)
+    limit: float = np.inf  # the latest time that is no further ahead than was tested
+
+    @property
+    def unit(self) -> float:
+        """The length of one in the --time column itself."""
+        return YEAR if self.months else 1.0
 
     def times(self, x: Floats) -> Floats:
-        return np.asarray((x[:, self.slots] - self.origins) @ self.units)
+        parts = x[:, self.slots]
+        for part, table in zip(parts.T, self.tables, strict=False):
+            if len(table):
+                part[:] = np.interp(part + 1, np.arange(len(table)), table)
+        parts = (parts - self.origins) * self.units
+        days = parts[:, self.months :].sum(axis=1)
+        if self.months:
+            days += days_from_months(parts[:, : self.months].sum(axis=1))
+        return np.asarray(days)
 
     @cached_property
     def _finder(self) -> RowFinder:
@@ -72,3 +96,6 @@ class Timeline:
 
     def is_new(self, x: Floats) -> Mask:
         return self.series_of(x) < 0
+
+    def is_too_far(self, x: Floats) -> Mask:
+        return self.times(x) > self.limit

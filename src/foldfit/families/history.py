@@ -15,8 +15,8 @@ from foldfit.families.family import Family, Search
 from foldfit.families.spread import Clues, following
 from foldfit.families.transforms import Aim
 from foldfit.graph.building import added, joined, picked
-from foldfit.graph.nodes import Affine, Lookup, Node
-from foldfit.graph.series import Match
+from foldfit.graph.nodes import Clip, Lookup, Node, Sum
+from foldfit.graph.series import Calendar, Match
 from foldfit.losses import Pinball
 
 _ROW_BYTES = 600  # at the peak of a fit, beside the row's own cells
@@ -26,9 +26,17 @@ _CLEAR_CORRELATION, _LEAST_CORRELATION = 3.5, 0.08  # in standard errors; and as
 
 def clock(timeline: Timeline, x: Floats) -> Node:
     """A row's time. Where that is blank, the latest of these rows stands in."""
-    latest = x[np.nanargmax(timeline.times(x)), timeline.slots].tolist()
-    units = np.array(timeline.units)[:, None]
-    return Affine([picked(timeline.slots, latest)], units, np.array(timeline.origins))
+    latest, parts = x[np.nanargmax(timeline.times(x))], list[Node]()
+    tables = timeline.tables or [np.empty(0)] * len(timeline.slots)
+    for slot, unit, origin, table in zip(
+        timeline.slots, timeline.units, timeline.origins, tables, strict=True
+    ):
+        part = picked([slot], [latest[slot]])
+        if len(table):
+            part = by_group(Clip([part], -1.0, len(table) - 2.0), table[1:], table[0])
+        parts.append(part if (unit, origin) == (1, 0) else Sum([part], [unit], -unit * origin))
+    months = Calendar([added(*parts[: timeline.months])], "days") if timeline.months else None
+    return added(months, *parts[timeline.months :])
 
 
 def grouped(keys: list[Node], x: Floats) -> tuple[Node, Indices]:

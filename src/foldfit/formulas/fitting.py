@@ -313,6 +313,12 @@ def _fit(table: Table, request: Request) -> Fitted:
     summary |= _coefficients(problem.design, found, inference)
     summary |= _standing(request, prediction, schema, sample, tested)
     _remark(summary, problem.design, found, inference)
+    if schema.time:
+        summary["notes"].append(
+            f"--time only orders the test: each fold is predicted from earlier {schema.time!r}. A "
+            "formula follows no series, and has no trend or season but those written in it; for "
+            "a forecast, give --target in its place"
+        )
     bounds = _POSITIVE if loss.log_link else Bounds()
     intervals = (
         ClassicalIntervals(equation, -0.5 * bool(schema.weights))

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from foldfit.blocks.rows import Floats, Indices
-from foldfit.encoding.timeline import RowFinder
+from foldfit.encoding.timeline import RowFinder, days_from_months
 from foldfit.graph.nodes import Node
 from foldfit.process.chains import Exponentials, running_sums
 
@@ -45,11 +45,13 @@ _OF_DAYS: dict[str, Callable[[Indices], Any]] = {
 
 @dataclass(frozen=True, eq=False)
 class Calendar(Node):
-    """A part of a date, which is given in days since 1970."""
+    """A part of a date, which is given in days since 1970; or those "days", from months."""
 
     part: str
 
     def apply(self, days: Floats) -> Floats:
+        if self.part == "days":
+            return days_from_months(days)
         minutes = np.rint(np.clip(days, -1e9, 1e9) * _MINUTES).astype(np.intp)
         if self.part == "minute":
             return (minutes % _MINUTES).astype(np.float64)
