@@ -1,10 +1,23 @@
 """What foldfit raises and warns with."""
 
 import difflib
+import re
 import sys
 import warnings
 from collections.abc import Iterable
 from numbers import Integral, Real
+
+# What a message calls a table that has no file name.
+FRAME, STANDARD_INPUT = "the data", "standard input"
+_QUOTED = r"""(?:'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+")"""
+_ABOUT_A_COLUMN = re.compile(rf"Column ({_QUOTED}) ((?:{_QUOTED}|[^.]|\.\S)++)\.(.*)")
+_MOST_FINDINGS, _MOST_NAMES = 3, 40  # in one warning
+
+
+def _as_sentence(message: str) -> str:
+    """A file's name keeps its case even as the first word."""
+    unnamed = re.match(f"({FRAME}|{STANDARD_INPUT})[ :]", message)
+    return message[0].upper() + message[1:] if unnamed else message
 
 
 class InputError(ValueError):
@@ -19,6 +32,9 @@ class InputError(ValueError):
     ...     print(error)
     n_neighbors must be a whole number of at least 1, not 0.
     """
+
+    def __init__(self, message: str) -> None:
+        super().__init__(_as_sentence(message))
 
 
 class FoldfitWarning(UserWarning):
@@ -40,7 +56,37 @@ def warn(message: str) -> None:
     frame, depth = sys._getframe(), 1
     while frame.f_back and frame.f_globals.get("__name__", "").startswith("foldfit."):
         frame, depth = frame.f_back, depth + 1
-    warnings.warn(message, FoldfitWarning, stacklevel=depth)
+    warnings.warn(_as_sentence(message), FoldfitWarning, stacklevel=depth)
+
+
+def _of_several(findings: dict[str, list[str]], advice: str) -> str:
+    """`findings` has the quoted names of the columns that each is true of."""
+
+    def some(names: list[str]) -> str:
+        rest = len(names) - _MOST_NAMES
+        return ", ".join(names[:_MOST_NAMES]) + f" and {rest:,} more" * (rest > 0)
+
+    text = "; ".join(
+        f"{'each of the columns' if len(names) > 1 else 'column'} {some(names)} {finding}"
+        for finding, names in [*findings.items()][:_MOST_FINDINGS]
+    )
+    others = [name for names in [*findings.values()][_MOST_FINDINGS:] for name in names]
+    rest = f" The same goes for {some(others)}." * bool(others)
+    return f"{text[0].upper()}{text[1:]}.{rest}{advice}"
+
+
+def join_alike(messages: Iterable[str]) -> list[str]:
+    """One warning of each kind. Those of the form "Column 'a' FINDING. ADVICE" are of one kind if
+    they give the same advice, and their findings differ only in figures and quoted cells."""
+    kinds: dict[tuple[str, str], dict[str, list[str]]] = {}
+    for message in dict.fromkeys(messages):
+        if match := _ABOUT_A_COLUMN.fullmatch(message):
+            name, finding, advice = match.groups()
+            wording = re.sub(rf"{_QUOTED}|[\d\W]", "", finding)
+            kinds.setdefault((wording, advice), {}).setdefault(finding, []).append(name)
+        else:
+            kinds["", message] = {}
+    return [_of_several(own, advice) if own else advice for (_, advice), own in kinds.items()]
 
 
 def listing(names: Iterable[object], most: int = 6) -> str:

@@ -22,7 +22,7 @@ from foldfit.blocks.rows import Floats, Mask
 from foldfit.blocks.threads import limit_threads, one_blas_thread
 from foldfit.blocks.workers import Budget, workers_at
 from foldfit.encoding.records import Records
-from foldfit.errors import InputError, warn
+from foldfit.errors import InputError, join_alike, warn
 from foldfit.graph import file as model_file
 from foldfit.graph.fitted import Fitted
 from foldfit.report import wording
@@ -74,12 +74,16 @@ class Model:
         *,
         level: float | None = None,
         keep: Sequence[str] = (),
+        columns: Sequence[str] = (),
         memory: int | str | None = None,
         **reading_options: Any,
     ) -> Iterator[pl.DataFrame]:
-        """The columns of `foldfit predict`, a batch of rows at a time, in the order of `data`."""
-        source = self._source(data, reading_options)
-        yield from predict_in_pieces(self._fitted, source, _budget(memory), level, keep)
+        """The columns of `foldfit predict`, a batch of rows at a time, in the order of `data`.
+
+        `columns` picks and renames them, as in `["id", "prediction:SalePrice"]`.
+        """
+        source, names = self._source(data, reading_options), (as_names(keep), as_names(columns))
+        yield from predict_in_pieces(self._fitted, source, _budget(memory), level, *names)
 
     def _columns(self, data: Any, names: list[str], **options: Any) -> list[Any]:
         frame = pl.concat([*self.batches(data, **options)])  # or warnings would blame Polars
@@ -218,6 +222,11 @@ def _command(verb: str, data: Any, target: Any, options: dict[str, Any]) -> str:
     return shlex.join(words)
 
 
+def _sign(summary: dict[str, Any], command: str) -> None:
+    """Complete the summary of a run."""
+    summary |= {"warnings": join_alike(summary["warnings"]), "command": command}
+
+
 @contextmanager
 def _computing(options: Options) -> Iterator[None]:
     # A candidate that overflows on extreme values simply loses.
@@ -237,7 +246,7 @@ def _fit_formula(data: Any, target: Any, given: dict[str, Any], scratch: Path | 
     source = Source(data, request.options.reading)
     with _computing(request.options):
         fitted, points = fit_formula(source, request, scratch)
-    fitted.summary["command"] = _command("fit", data, target, given)
+    _sign(fitted.summary, _command("fit", data, target, given))
     inputs = source.files + find_files(request.options.test)
     return Model(model_file.as_saved(fitted), inputs, points)
 
@@ -264,7 +273,7 @@ def _fit(data: Any, target: Any, given: dict[str, Any], scratch: Path | None = N
 
             with workers_at(options.scheduler, use_running_client=is_dask_frame(data)) as workers:
                 fitted = train_streamed(source, workers, options, scratch)
-    fitted.summary["command"] = _command("fit", data, target, given)
+    _sign(fitted.summary, _command("fit", data, target, given))
     one_column = len(fitted.schema.columns) == 1
     return Model(
         model_file.as_saved(fitted),
@@ -336,7 +345,8 @@ def study(data: Any, target: str, **options: Any) -> dict[str, Any]:
         check_output(report, data, checked.test)
     with _computing(checked):
         read = prepare_table(source, replace(checked, models=("linear",)))  # a textbook's columns
-        result = studies.study(read, parameter, values, split, checked) | {"command": command}
+        result = studies.study(read, parameter, values, split, checked)
+    _sign(result, command)
     if report:
         from foldfit.report.pages import study_page
 

@@ -10,6 +10,7 @@ horizons, outlook    a forecast's cut-offs and errors by distance; what the repo
 streaming/           blocks for tables that do not fit in memory
 summary, describing  what is said of the model
 applying, surprises  predicting and scoring new tables
+outputs              the columns that predicting writes
 recommending         the best items that a viewer has not rated
 study                one setting's whole range, for teaching
 """

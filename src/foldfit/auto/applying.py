@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 import numpy as np
 import polars as pl
 
+from foldfit.auto.outputs import Outputs
 from foldfit.auto.summary import plain_json
 from foldfit.auto.surprises import Surprises
 from foldfit.blocks import progress
@@ -16,7 +17,7 @@ from foldfit.blocks.workers import Budget
 from foldfit.encoding.dataset import scored_rows
 from foldfit.encoding.plan import Plan
 from foldfit.encoding.reader import read_pieces
-from foldfit.errors import InputError, listing, warn
+from foldfit.errors import InputError, join_alike, listing, warn
 from foldfit.graph.fitted import Fitted
 from foldfit.losses import SQUARED, Huber, parse_loss
 from foldfit.selection.metrics import Errors
@@ -35,7 +36,7 @@ def each_batch(
     budget: Budget,
 ) -> Iterator[Result]:
     """`work` takes typed and kept columns. Faults are raised before the last result is yielded."""
-    surprises, results = Surprises(fitted.schema), list[Result]()
+    surprises, results = Surprises(fitted), list[Result]()
     whole = source.size() <= budget.piece and not is_dask_frame(source.data)
     with source.pieces(None if whole else budget.piece) as pieces:
         plan, found, parts = read_pieces(pieces, ask, source.name, in_memory=whole)
@@ -56,31 +57,40 @@ def each_batch(
         notes = [f"{source.name}: {note}" for note in notes]
         if absent := [name for name in plan.wanted if not plan.header.match(name)]:
             notes.append(f"{source.name} has {listing(absent)} in no record, so that is blank.")
-        for message in [*notes, *warnings, *surprises.conclude(source.name)]:
+        for message in join_alike([*notes, *warnings, *surprises.conclude(source.name)]):
             warn(message)
         yield from results
 
 
 def predict_in_pieces(
-    fitted: Fitted, source: Source, budget: Budget, level: float | None, keep: Sequence[str]
+    fitted: Fitted,
+    source: Source,
+    budget: Budget,
+    level: float | None,
+    keep: Sequence[str],
+    chosen: Sequence[str] = (),
 ) -> Iterator[pl.DataFrame]:
+    outputs = Outputs(keep, chosen, with_interval=level is not None)
+
+    def ask(header: Header) -> Plan:
+        outputs.find_in(header)
+        return fitted.schema.plan(source.reading, header, keep=outputs.kept, weighted=weighted)
+
     def predict(typed: pl.DataFrame, kept: list[pl.Series], surprises: Surprises) -> pl.DataFrame:
         x = fitted.schema.matrix(typed)
-        flagged = surprises.add(typed, x)
         columns: dict[str, Any] = {"prediction": fitted.prediction.predict(x)}
+        flagged = surprises.add(typed, x, columns["prediction"])
         flagged |= surprises.add_undefined(columns["prediction"])
         if level is not None:
             weights = typed[weighing].to_numpy() if weighing in typed.columns else None
             ends = fitted.intervals.around(x, columns["prediction"], level, weights)
             columns["lower"], columns["upper"] = ends
         columns["extrapolated"] = flagged
-        kept = [cells.alias(cells.name + " (kept)" * (cells.name in columns)) for cells in kept]
-        return pl.DataFrame([*kept, *(pl.Series(name, values) for name, values in columns.items())])
+        return outputs.frame(kept, columns)
 
     weighted = level is not None and bool(fitted.intervals.weight_power)
     weighing = (fitted.schema.weights or "") * weighted
-    ask = partial(fitted.schema.plan, source.reading, keep=keep, weighted=weighted)
-    return each_batch(predict, ask, keep, fitted, source, budget)
+    return each_batch(predict, ask, outputs.kept, fitted, source, budget)
 
 
 def score_in_pieces(fitted: Fitted, source: Source, budget: Budget) -> dict[str, Any]:
@@ -91,8 +101,8 @@ def score_in_pieces(fitted: Fitted, source: Source, budget: Budget) -> dict[str,
     def add(typed: pl.DataFrame, _: object, surprises: Surprises) -> int:
         if len(data := scored_rows(typed, schema)):
             loss.check(data.y, f"{schema.target.name!r} in {source.name}")
-            surprises.add(typed[data.places], data.rows.x)
             layout, predictions = data.layout, fitted.prediction.predict(data.rows.x)
+            surprises.add(typed[data.places], data.rows.x, predictions)
             if count := np.count_nonzero(np.isnan(predictions)):
                 raise InputError(f"The formula is undefined in {count:,} rows of {source.name}.")
             keys = layout.keys if schema.replicated or schema.group in typed.columns else None

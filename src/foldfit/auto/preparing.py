@@ -26,7 +26,7 @@ from foldfit.encoding.plan import Plan
 from foldfit.encoding.reader import read_whole
 from foldfit.encoding.roles import Roles, conclude_reading, first_plan
 from foldfit.encoding.schema import Schema, as_numbers
-from foldfit.errors import InputError
+from foldfit.errors import InputError, join_alike
 from foldfit.tables.options import Reading
 from foldfit.tables.sources import Source
 from foldfit.tables.table import Header
@@ -137,7 +137,7 @@ def typed_table(data: Any, target: str | None, reading: Reading) -> tuple[pl.Dat
         for name in plan.header.unnamed & {*typed.columns}
         if len(typed) and not typed[name].count()
     ]
-    return typed.drop(blank) if blank else typed, warnings
+    return typed.drop(blank) if blank else typed, join_alike(warnings)
 
 
 def read_test_file(prepared: Prepared, options: Options) -> Dataset:
@@ -148,7 +148,7 @@ def read_test_file(prepared: Prepared, options: Options) -> Dataset:
     test = scored_rows(schema.with_labels(typed), schema)
     options.loss.check(test.y, f"{schema.target.name!r} in {source.name}")
     if len(test) < 2:
-        raise InputError(f"The --test table {source.name} has too few rows with a target.")
+        raise InputError(f"{source.name} has too few rows with a target to serve as --test.")
     if unusable := len(typed) - len(test):
         notes.append(f"rows without a target or weight: {unusable:,}")
     prepared.summary["notes"] += [f"test file: {note}" for note in notes]

@@ -1,19 +1,36 @@
 """How new rows differ from the training rows."""
 
+import math
+from functools import cached_property
+
 import numpy as np
 import polars as pl
 
 from foldfit.blocks.rows import Floats, Mask
-from foldfit.encoding.schema import Schema
 from foldfit.errors import InputError, listing
+from foldfit.graph.fitted import Fitted
+from foldfit.graph.nodes import Guard
 
 _FEWEST_REFUSED_ROWS = 10
+_FLAGGED_BY_CHANCE = 0.05  # of ordinary rows, at most
+_USUAL_MARGIN = 0.1  # of a column's range, which `Column.usual_range` adds
+
+
+def _margin(rows: int, columns: int) -> float:
+    """How far beyond a column's range, as a share of it, an ordinary row may go in some column.
+
+    It passes an end of each with a chance of 2 / rows, and an exponential tail falls by a factor
+    of e in every 1 / log(rows) of the range. One column alone keeps the usual margin.
+    """
+    excess = min(2 * columns / rows / _FLAGGED_BY_CHANCE, columns)
+    return math.log(max(excess, 1)) / math.log(rows + 1)
 
 
 class Surprises:
     """Counts, over any number of batches, how new rows differ from the training rows."""
 
-    def __init__(self, schema: Schema) -> None:
+    def __init__(self, fitted: Fitted) -> None:
+        self.fitted, schema = fitted, fitted.schema
         self.schema, self.rows, self.flagged, self.undefined = schema, 0, 0, 0
         self.blank, self.outside, self.unseen = np.zeros((3, len(schema.columns)), np.intp)
         self.examples: dict[str, list[str]] = {}
@@ -21,9 +38,31 @@ class Surprises:
         self.stopped = 0
         self.too_far, self.in_new_series, self.new_series = 0, 0, ""
 
-    def add(self, typed: pl.DataFrame, x: Floats) -> Mask:
-        """Returns which rows are extrapolated."""
+    @cached_property
+    def _guards(self) -> list[Guard]:
+        return [node for node in self.fitted.prediction.graph if isinstance(node, Guard)]
+
+    def _outside(self, x: Floats, predictions: Floats | None) -> Mask:
+        """Rows x columns. Among many columns of few rows, a cell a little out of range is ordinary,
+        unless the prediction leaves the bounds that hold for the rows within range."""
         schema, flags = self.schema, self.schema.extrapolated(x)
+        margin = _margin(self.fitted.summary["rows_used"], len(schema.usual_ranges[0]))
+        if margin <= _USUAL_MARGIN or not flags.any():
+            return flags
+        wild = np.zeros(len(x), bool)
+        for guard in self._guards if predictions is not None else []:
+            wild |= np.clip(np.asarray(predictions), guard.low, guard.high) != predictions
+        for place in np.flatnonzero(flags.any(axis=0)):
+            column = schema.columns[place]
+            if column.kind == "number" and column.name not in (schema.time, schema.exposure):
+                low, high = column.core or (column.low, column.high)
+                values, reach = x[:, schema.slot_of[column.name]], margin * (high - low)
+                flags[:, place] &= wild | (values < low - reach) | (values > high + reach)
+        return flags
+
+    def add(self, typed: pl.DataFrame, x: Floats, predictions: Floats | None = None) -> Mask:
+        """Returns which rows are extrapolated."""
+        schema, flags = self.schema, self._outside(x, predictions)
         self.rows += len(x)
         self.flagged += int(np.count_nonzero(flags.any(axis=1)))
         if schema.timeline and (is_new := schema.timeline.is_new(x)).any():
@@ -90,8 +129,9 @@ class Surprises:
                 )
             if blank and not column.blank_share:
                 warnings.append(
-                    f"Column {column.name!r} is blank in {blank:,} rows, but never was in "
-                    "training. A typical value stands in, and the rows count as extrapolated."
+                    f"Column {column.name!r} is blank in {blank:,} of {self.rows:,} rows, but never "
+                    "was in training. A typical value stands in, and the rows count as "
+                    "extrapolated."
                 )
             elif blank == self.rows and column.is_odd_if_blank(self.rows):
                 warnings.append(

@@ -18,6 +18,8 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 
+_COMMA_LISTS = {"use", "drop", "categorical", "text", "models", "hold", "keep", "columns"}
+
 
 def _option(flag: str, metavar: str | None, help: str) -> Any:
     return typer.Option(flag, metavar=metavar, help=help, show_default=False)
@@ -31,14 +33,21 @@ Target = Annotated[str, _option("--target", "COL", "The column to predict.")]
 Use = Annotated[list[str] | None, _option("--use", "A,B", "Predict from only these columns.")]
 Drop = Annotated[list[str] | None, _option("--drop", "A,B", "Leave these columns out.")]
 Categorical = Annotated[
-    list[str] | None, _option("--categorical", "A,B", "These hold labels, not amounts.")
+    list[str] | None, _option("--categorical", "A,B", "These columns hold labels, not amounts.")
 ]
-Text = Annotated[list[str] | None, _option("--text", "A,B", "Split these into words and figures.")]
-Weights = Annotated[str | None, _option("--weights", "COL", "How much each row counts.")]
+Text = Annotated[
+    list[str] | None, _option("--text", "A,B", "Split these columns into words and figures.")
+]
+Weights = Annotated[
+    str | None, _option("--weights", "COL", "The column that says how much each row counts.")
+]
 Group = Annotated[
-    str | None, _option("--group", "COL", "Test only on groups that training has not seen.")
+    str | None,
+    _option("--group", "COL", "Test only on groups of this column that training has not seen."),
 ]
-Time = Annotated[str | None, _option("--time", "COL", "Forecast, and test only on later rows.")]
+Time = Annotated[
+    str | None, _option("--time", "COL", "Forecast along this column, and test only on later rows.")
+]
 Loss = Annotated[
     str | None,
     _option(
@@ -49,20 +58,25 @@ Loss = Annotated[
     ),
 ]
 Exposure = Annotated[
-    str | None, _option("--exposure", "COL", "Predict a rate times this, such as years insured.")
+    str | None,
+    _option("--exposure", "COL", "Predict a rate times this column, such as years insured."),
 ]
 L1Ratio = Annotated[
-    float | None, _option("--l1-ratio", "R", "The penalty's absolute share: 1 is the lasso.")
+    float | None,
+    _option("--l1-ratio", "R", "The kind of penalty, from 0 (ridge) to 1 (the lasso)."),
 ]
-Folds = Annotated[str | None, _option("--folds", "N|loo", "Folds of cross-validation.")]
+Folds = Annotated[
+    str | None, _option("--folds", "N|loo", "The number of folds, or loo to leave out each row.")
+]
 Test = Annotated[str | None, _option("--test", "FILE", "Measure the error on this table.")]
-Seed = Annotated[int, _option("--seed", "N", "Seed of the splits (0).")]
+Seed = Annotated[int, _option("--seed", "N", "The seed of the splits (default: 0).")]
 Report = Annotated[Path | None, _option("--report", "FILE.html", "Also write a report.")]
 Json = Annotated[bool, _option("--json", None, "Print JSON.")]
 Memory = Annotated[
-    str | None, _option("--memory", "SIZE", "Stay within this, such as 2GB, by streaming.")
+    str | None,
+    _option("--memory", "SIZE", "Stream the table to stay within this much memory, such as 2GB."),
 ]
-Sheet = Annotated[str | None, _option("--sheet", "NAME", "A workbook's sheet.")]
+Sheet = Annotated[str | None, _option("--sheet", "NAME", "The sheet to read from a workbook.")]
 Lines = Annotated[
     str | None, _option("--lines", "2..123", "Read only these lines, from the header down.")
 ]
@@ -79,7 +93,8 @@ NoHeader = Annotated[
     bool, _option("--no-header", None, "The first row is data; columns are x1, x2, ...")
 ]
 Missing = Annotated[
-    list[str] | None, _option("--missing", "TEXT", "A cell that means missing; may repeat.")
+    list[str] | None,
+    _option("--missing", "TEXT", "Read this text as a missing cell. Repeat the option for others."),
 ]
 
 
@@ -90,7 +105,7 @@ def _keywords(arguments: dict[str, Any], *others: str) -> dict[str, Any]:
     options = {
         name: value for name, value in arguments.items() if name not in ("data", "as_json", *others)
     }
-    for name in options.keys() & {"use", "drop", "categorical", "text", "models", "hold", "keep"}:
+    for name in options.keys() & _COMMA_LISTS:
         rows = csv.reader(options[name] or [], skipinitialspace=True)
         options[name] = [cell.strip() for row in rows for cell in row if cell.strip()]
     return options
@@ -127,7 +142,7 @@ def fit(
         _option(
             "--models",
             "A,B",
-            "Only these: linear, lasso, polynomial, spline, radial, knn, kernel, additive, "
+            "Compare only these methods: linear, lasso, polynomial, spline, radial, knn, kernel, additive, "
             "gaussian-process, kriging, factors, mean; with --time, structural, 'last value' and "
             "'last season'. Add blend to combine them.",
         ),
@@ -141,39 +156,52 @@ def fit(
     ] = None,
     alpha: Annotated[float | None, _option("--alpha", "A", "The ridge or lasso penalty.")] = None,
     penalty: Annotated[
-        float | None, _option("--penalty", "A", "The same, on standardised columns.")
+        float | None, _option("--penalty", "A", "Like --alpha, but on standardised columns.")
     ] = None,
     l1_ratio: L1Ratio = None,
     interactions: Annotated[
         bool | None,
-        _option("--interactions/--no-interactions", None, "Whether a polynomial has products."),
+        _option(
+            "--interactions/--no-interactions",
+            None,
+            "Whether a polynomial has products of columns.",
+        ),
     ] = None,
-    knots: Annotated[int | None, _option("--knots", "N", "A spline's, for each column.")] = None,
+    knots: Annotated[
+        int | None, _option("--knots", "N", "The number of a spline's knots in each column.")
+    ] = None,
     width: Annotated[
-        float | None, _option("--width", "W", "Of a kernel or a bump, in standard deviations.")
+        float | None,
+        _option("--width", "W", "The width of a kernel or a radial bump, in standard deviations."),
     ] = None,
     smoothing: Annotated[
         float | None,
-        _option("--smoothing", "S", "A multiple of what additive or gaussian-process would use."),
+        _option("--smoothing", "S", "Multiply the smoothing that the data suggest by this."),
     ] = None,
     target_transform: Annotated[
         str | None,
         _option(
-            "--target-transform", "NAME", "For the flexible methods: none, sqrt, log or log-link."
+            "--target-transform",
+            "NAME",
+            "The scale that the flexible methods fit on: none, sqrt, log or log-link.",
         ),
     ] = None,
     hold: Annotated[
-        list[str] | None, _option("--hold", "A,B", "Hold these level; a date keeps its seasons.")
+        list[str] | None,
+        _option("--hold", "A,B", "Hold these columns at their means; a date keeps its seasons."),
     ] = None,
     folds: Folds = None,
     test: Test = None,
     seed: Seed = 0,
     out: Annotated[
-        Path | None, _option("--out", "FILE", "The model file (DATA's stem + .foldfit).")
+        Path | None,
+        _option("--out", "FILE", "The model file (default: DATA's name, with .foldfit)."),
     ] = None,
     report: Report = None,
     as_json: Json = False,
-    threads: Annotated[int | None, _option("--threads", "N", "Use at most this many.")] = None,
+    threads: Annotated[
+        int | None, _option("--threads", "N", "Use at most this many threads.")
+    ] = None,
     memory: Memory = None,
     scheduler: Annotated[
         str | None, _option("--scheduler", "ADDRESS", "Work on this Dask cluster.")
@@ -213,10 +241,20 @@ def predict(
         Path | None, _option("--out", "FILE", "Write here, not to standard output.")
     ] = None,
     interval: Annotated[
-        float | None, _option("--interval", "LEVEL", "Add lower and upper bounds, such as 0.9.")
+        float | None,
+        _option("--interval", "LEVEL", "Add the bounds of an interval at this level, such as 0.9."),
     ] = None,
     keep: Annotated[
         list[str] | None, _option("--keep", "A,B", "Copy these columns to the output.")
+    ] = None,
+    columns: Annotated[
+        list[str] | None,
+        _option(
+            "--columns",
+            "A,B:NAME",
+            "Write only these columns of DATA or of the output, renamed after a colon, as in "
+            "id,prediction:SalePrice.",
+        ),
     ] = None,
     memory: Memory = None,
     sheet: Sheet = None,
@@ -258,7 +296,7 @@ def recommend(
     who: Annotated[
         list[str], _option("--for", "COL=VALUE", "The viewer; repeat it to fix other predictors.")
     ],
-    top: Annotated[int, _option("--top", "N", "How many items (10).")] = 10,
+    top: Annotated[int, _option("--top", "N", "How many items to list (default: 10).")] = 10,
     keep: Annotated[
         list[str] | None, _option("--keep", "A,B", "Copy these columns, such as a title.")
     ] = None,
@@ -352,7 +390,8 @@ def study(
     ] = None,
     alpha: Annotated[str | None, _option("--alpha", "LIST", "Penalties to compare.")] = None,
     split: Annotated[
-        str | None, _option("--split", "60/20/20", "Training, validation and test shares.")
+        str | None,
+        _option("--split", "60/20/20", "The shares of rows for training, validation and the test."),
     ] = None,
     folds: Folds = None,
     test: Test = None,

@@ -11,12 +11,16 @@ from foldfit.errors import InputError, check_choice, printable
 
 Formula = Annotated[
     str | None,
-    typer.Option("--formula", metavar="TEXT", help="Fit this, as in 'log(y) ~ a*b + C(g) | firm'."),
+    typer.Option(
+        "--formula", metavar="TEXT", help="Fit a formula, as in 'log(y) ~ a*b + C(g) | firm'."
+    ),
 ]
 Errors = Annotated[
     str | None,
     typer.Option(
-        "--se", metavar="KIND", help="A formula's errors: classical, robust or cluster:COL."
+        "--se",
+        metavar="KIND",
+        help="A formula's standard errors: classical, robust or cluster:COL.",
     ),
 ]
 Format = Annotated[
@@ -49,16 +53,18 @@ def _readings(lists: list[str]) -> list[float]:
 
 def invert(
     model_file: Annotated[
-        Path, typer.Argument(metavar="MODEL", help="A one-column formula's file.")
+        Path, typer.Argument(metavar="MODEL", help="A model fitted with a one-column --formula.")
     ],
     y: Annotated[list[str], typer.Option("--y", metavar="A,B", help="Readings of one unknown.")],
     interval: Annotated[
-        float, typer.Option("--interval", metavar="LEVEL", help="Its coverage.")
+        float, typer.Option("--interval", metavar="LEVEL", help="The level of the interval for x.")
     ] = 0.95,
     weight: Annotated[
         float | None,
         typer.Option(
-            "--weight", metavar="W", help="Of a reading; by default, as the standards near it."
+            "--weight",
+            metavar="W",
+            help="A reading's weight (default: that of the standards near it).",
         ),
     ] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,

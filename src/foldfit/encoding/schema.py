@@ -453,7 +453,8 @@ class Schema:
                 flag[:] = (values < low) | (values > high)
                 flag |= column.is_out_of_season(values) if column.unseen else False
             elif column.name == self.exposure:
-                flag[:] = x[:, self.slots.exposure] < 0
+                exposures = x[:, self.slots.exposure]  # a small one only scales a rate down
+                flag[:] = (exposures < 0) | (exposures > column.usual_range[1])
         names = [column.name for column in self.columns]
         if self.timeline and self.time:
             flags[names.index(self.time)] |= self.timeline.is_too_far(x)

@@ -16,7 +16,7 @@ import polars as pl
 
 from foldfit.blocks.forks import check_not_forked
 from foldfit.blocks.workers import Piece
-from foldfit.errors import InputError, suggestion
+from foldfit.errors import FRAME, STANDARD_INPUT, InputError, suggestion
 from foldfit.tables.frames import read_frame
 from foldfit.tables.options import Reading
 from foldfit.tables.pieces import Read, cut, measure
@@ -78,7 +78,7 @@ def _read_whole(content: Content, name: str, reading: Reading, as_text: Collecti
 
 
 def _read_part(starts: bool, ends: bool, frame: Any, as_text: Collection[str] = ()) -> Table:
-    table = frame if isinstance(frame, Table) else read_frame(frame, "The data")
+    table = frame if isinstance(frame, Table) else read_frame(frame, FRAME)
     return replace(table, starts_file=starts, ends_file=ends)
 
 
@@ -91,8 +91,8 @@ class Source:
             for path in self.files
         }
         if isinstance(data, str) and data == "-":
-            self.contents["Standard input"] = sys.stdin.buffer.read()
-        self.name = str(data) if self.files else next(iter(self.contents), "The data")
+            self.contents[STANDARD_INPUT] = sys.stdin.buffer.read()
+        self.name = str(data) if self.files else next(iter(self.contents), FRAME)
         if reading.lines and not self.contents:
             raise InputError("lines is for text files and workbooks. Slice a frame instead.")
 
@@ -111,7 +111,7 @@ class Source:
             return [
                 Piece(partial(_read_part, *at), 1, p) for at, p in zip(ends, parts, strict=True)
             ]
-        table = read_frame(self.data, "The data", self.reading.names)
+        table = read_frame(self.data, FRAME, self.reading.names)
         step = max(size // (8 * table.cells.width + 1), 1) if size else len(table) + 1
         slices = [
             replace(table, cells=table.cells[at : at + step])
