@@ -5,13 +5,21 @@ import shutil
 import subprocess
 from xml.etree import ElementTree
 
+import numpy as np
 import polars as pl
 import pytest
 
 import foldfit
+from foldfit.report import wording
 
 pytestmark = pytest.mark.filterwarnings("ignore::foldfit.FoldfitWarning")
 SCRIPT = "<script>document.title='run'</script>"
+
+
+def drawn(text):
+    """The words in a page's plots."""
+    images = [base64.b64decode(code) for code in re.findall(r"svg\+xml;base64,([^\"]+)", text)]
+    return {node.text for image in images for node in ElementTree.fromstring(image).iter()}
 
 
 @pytest.fixture
@@ -28,10 +36,8 @@ def test_the_page_is_self_contained_and_names_stay_text(page):
     text = page.read_text(encoding="utf-8")
     assert "<script" not in text
     assert not re.search(r'(src|href)="(?!data:)', text)
-    assert text.index("typically off by") < text.index("Leaderboard") < text.index("standard error")
-    images = [base64.b64decode(code) for code in re.findall(r"svg\+xml;base64,([^\"]+)", text)]
-    drawn = {node.text for image in images for node in ElementTree.fromstring(image).iter()}
-    assert {"$x$", r"$\bad{$", "東京"} <= drawn
+    assert "$x$" in drawn(text)
+    assert all(f"<bdi>{level}</bdi>" in text for level in (r"$\bad{$", "東京"))
 
 
 def test_it_opens_in_a_browser(page, tmp_path):
@@ -56,3 +62,43 @@ def test_a_loaded_model_reports_and_shows_itself(houses, tmp_path):
     model = foldfit.load(tmp_path / "model")
     assert "The fitted curve" in model._repr_html_()
     assert "foldfit fit houses.csv --target price --use area" in model._repr_html_()
+
+
+def test_the_page_reads_in_a_managers_order_and_long_levels_stay_whole(rng):
+    levels = [f"Department of Engineering, {own} time, North Campus" for own in ("full", "part")]
+    which, x = rng.integers(2, size=100), rng.normal(size=100)
+    data = pl.DataFrame({"unit": np.array(levels)[which], "x": x, "y": which + np.sin(x)})
+    text = foldfit.fit(pl.concat([data, data[:20]]), "y", degree=1)._page()
+    parts = "typically off by", "by tenth", ">Warnings<", "What matters", "How the model was chosen"
+    assert sorted(parts, key=text.index) == list(parts)
+    assert all(f"<bdi>{level}</bdi>" in text for level in levels)
+
+
+@pytest.mark.parametrize(
+    ("loss", "key", "baseline"),
+    [("squared", "rmse", None), ("absolute", "mae", "baseline_loss")],
+)
+def test_the_headline_and_its_percentage_are_of_one_measure(houses, loss, key, baseline):
+    summary = foldfit.fit(houses, "price", degree=1, loss=loss).summary
+    test = summary["test"]
+    gain = 1 - test[key] / (test[baseline] if baseline else summary["baseline_rmse"])
+    assert wording.headline(test)[1:] == (wording.figure(test[key]), f" ({key.upper()}).")
+    assert f"{gain:.0%} less" in wording.against_baseline(summary)
+
+
+def test_the_first_formats_rounding_errors_are_shown_as_zero():
+    def shown(**sizes):
+        lines = wording.importances({"importance": sizes, "baseline_rmse": 5.0})
+        return [figure for _, figure, _ in lines]
+
+    assert shown(a=3.14159, b=0.02, c=1.45e-13) == ["3.14", "0.02", "0"]
+    assert shown(a=1.45e-13, b=0.0) == ["0", "0"]
+
+
+@pytest.mark.parametrize("kind", ["positive", "zeros", "both signs"])
+def test_a_skewed_target_is_drawn_on_a_log_scale(rng, kind):
+    x = rng.normal(size=300)
+    y = np.exp(1.5 * x + rng.normal(0, 0.3, 300))
+    y = {"positive": y, "zeros": np.floor(y), "both signs": y - 1 / y}[kind]
+    text = foldfit.fit(pl.DataFrame({"x": x, "y": y}), "y", degree=1)._page()
+    assert {"actual y (log scale)", "y (log scale)"} <= drawn(text)

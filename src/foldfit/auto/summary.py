@@ -30,6 +30,14 @@ def test_figures(tested: Tested, loss: Loss) -> dict[str, Any]:
     return errors.describe(tested.method)
 
 
+def test_pictures(tested: Tested, loss: Loss) -> dict[str, Any]:
+    """Some pairs of actual and predicted targets, and the two by tenth from all of the rows."""
+    data, predictions = tested.data, tested.predictions
+    shown = np.argsort(data.draws, kind="stable")[:_SHOWN_ROWS]
+    tenths = describing.by_tenth(data.y, predictions, data.rows.all_weights, data.exposures, loss)
+    return {"actual": data.y[shown], "predicted": predictions[shown], "tenths": plain_json(tenths)}
+
+
 def plain_json(value: Any) -> Any:
     """With Python's own numbers, and None for any that is not finite."""
     if isinstance(value, dict):
@@ -115,8 +123,7 @@ def conclude(
             quick, schema, data, [n for n, size in importance.items() if size]
         ),
     }
-    shown = np.argsort(tested.data.draws, kind="stable")[:_SHOWN_ROWS]
-    points = {"actual": tested.data.y[shown], "predicted": tested.predictions[shown]}
+    points = test_pictures(tested, loss)
     intervals = calibrate(tested, schema, importance, built.bounds, data, loss)
     if tested.origins is not None:
         summary["forecast"], whole = horizons.describe(latest, loss), prepared.whole

@@ -128,12 +128,8 @@ def _model(summary: dict[str, Any], *, in_full: bool) -> None:
     if in_full:
         print()
         _heading(f"Columns that matter, by how far they move the predicted {summary['target']}")
-        sizes = list(summary["importance"].items())[:20]
-        top = sizes[0][1] or 1
-        _table(
-            [[name, figure(size, 3), "#" * round(30 * (size or 0) / top)] for name, size in sizes],
-            (1,),
-        )
+        sizes = wording.importances(summary)[:20]
+        _table([[name, size, "#" * round(30 * share)] for name, size, share in sizes], (1,))
     print()
     errors(summary["test"], summary["target"])
     _wrapped(wording.against_baseline(summary))

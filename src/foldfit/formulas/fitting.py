@@ -10,7 +10,7 @@ import numpy as np
 from foldfit.auto import describing
 from foldfit.auto.calibrating import calibrate
 from foldfit.auto.preparing import Prepared, read_test_file
-from foldfit.auto.summary import baseline_rmse, plain_json, test_figures
+from foldfit.auto.summary import baseline_rmse, plain_json, test_figures, test_pictures
 from foldfit.blocks.copies import hash_rows
 from foldfit.blocks.rows import Floats, Rows
 from foldfit.encoding.dataset import Dataset, Tested
@@ -325,14 +325,12 @@ def _fit(table: Table, request: Request) -> Fitted:
         if inference and loss.is_quadratic
         else calibrate(tested, schema, summary["importance"], bounds, sample, loss)
     )
-    shown = np.argsort(tested.data.draws, kind="stable")[:_SHOWN_ROWS]
-    pictures = {"actual": tested.data.y[shown], "predicted": tested.predictions[shown]}
     return Fitted(
         schema,
         prediction,
         intervals,
         plain_json(summary),
-        pictures | {"rows": picture},
+        test_pictures(tested, loss) | {"rows": picture},
         equation=equation,
     )
 

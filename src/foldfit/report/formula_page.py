@@ -1,5 +1,6 @@
 """The report of a written formula: its table, and the plots that check its assumptions."""
 
+from itertools import cycle
 from statistics import NormalDist
 from typing import Any
 
@@ -7,19 +8,23 @@ import numpy as np
 
 from foldfit.graph.fitted import Fitted
 from foldfit.report import coefficients, plots
-from foldfit.report.pages import _TEMPLATES, _curve
+from foldfit.report.pages import _TEMPLATES, _curve, accuracy
 from foldfit.report.plots import GREY, ORANGE, _dots, _label, _plot
 
 _LABELLED_ROWS = 3
+# From the lowest row up, so that the labels of close rows do not meet.
+_CORNERS = ((2, -11), "left"), ((-3, 3), "right"), ((3, 3), "left")
 
 
 def _name_rows(axes: Any, x: Any, y: Any, rows: dict[str, Any], named: list[int]) -> None:
-    for at in np.flatnonzero(np.isin(rows["row"], named) & np.isfinite(x) & np.isfinite(y)):
+    marked = np.flatnonzero(np.isin(rows["row"], named) & np.isfinite(x) & np.isfinite(y))
+    for at, (offset, side) in zip(marked[np.argsort(y[marked])], cycle(_CORNERS)):
         axes.plot(x[at], y[at], ".", color=ORANGE, ms=7)
         axes.annotate(
             f"{rows['row'][at]}",
             (x[at], y[at]),
-            (3, 3),
+            offset,
+            ha=side,
             textcoords="offset points",
             color=ORANGE,
             size=9,
@@ -83,11 +88,11 @@ def formula_page(fitted: Fitted, points: Any) -> str:
         "Normal quantile plot": _quantiles(rows, named),
     }
     checks |= {"Residuals against leverage": _leverage(rows, named)} if "leverage" in rows else {}
-    curve, pairs = _curve(fitted), (pictures["actual"], pictures["predicted"])
+    curve = _curve(fitted)
     return _TEMPLATES.get_template("formula.html").render(
         summary=summary,
         coefficients=coefficients,
         fitted_curve=curve and plots.fitted_curve(curve, points, target, wide=True),
         checks=checks,
-        against_actual=plots.predicted_against_actual(*pairs, target),
+        accuracy=accuracy(fitted),
     )

@@ -2,6 +2,7 @@
 
 import base64
 import io
+import unicodedata
 import warnings
 from collections.abc import Callable
 from functools import wraps
@@ -9,14 +10,17 @@ from typing import Any
 
 import matplotlib
 import numpy as np
+from matplotlib.dates import AutoDateLocator
 from matplotlib.figure import Figure
-from matplotlib.ticker import FixedLocator, LogLocator, MaxNLocator, NullLocator
+from matplotlib.ticker import FixedLocator, LogLocator, MaxNLocator, NullLocator, ScalarFormatter
 
 from foldfit.encoding.schema import as_dates
 from foldfit.errors import printable
 from foldfit.report import wording
+from foldfit.report.scales import PlainNumbers, is_wide, log_from, set_log
 
 BLUE, ORANGE, GREY = "#2563a8", "#c2570c", "#6b7280"
+_MOST_DATES = 7  # or their labels would run together
 _FORECAST_LINES = "history", "forecast"
 _STYLE: Any = {
     "font.size": 10,
@@ -27,8 +31,6 @@ _STYLE: Any = {
     "axes.spines.top": False,
     "axes.spines.right": False,
     "axes.edgecolor": GREY,
-    "axes.formatter.limits": (-4, 6),
-    "axes.formatter.useoffset": False,
     "date.converter": "concise",
     "legend.frameon": False,
 }
@@ -39,10 +41,18 @@ def _plot(draw: Callable[..., None]) -> Callable[..., str]:
     def as_image(*arguments: Any, wide: bool = False) -> str:
         with matplotlib.rc_context(_STYLE), warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Glyph|Attempting to set identical")
-            figure = Figure(figsize=(6.4, 3.8) if wide else (4.2, 3.0), layout="tight")
+            figure = Figure(figsize=(5.2, 3.3) if wide else (3.9, 2.9))
             axes = figure.subplots()
-            axes.locator_params(nbins=5 if wide else 4)
+            axes.locator_params(nbins=6, steps=[1, 2, 5, 10])
+            axes.locator_params("x", nbins=6 if wide else 5)
             draw(axes, *arguments)
+            for axis, room in ((axes.xaxis, 54 if wide else 36), (axes.yaxis, np.inf)):
+                if isinstance(axis.get_major_formatter(), ScalarFormatter):
+                    axis.set_major_formatter(PlainNumbers(room))
+                if isinstance(dates := axis.get_major_locator(), AutoDateLocator):
+                    dates.minticks, dates.maxticks = 3, dict.fromkeys(range(7), _MOST_DATES)
+            figure.tight_layout(pad=0.5)
+            figure.set_layout_engine(None)  # or saving would lay it out again
             figure.savefig(
                 image := io.BytesIO(),
                 format="svg",
@@ -54,8 +64,14 @@ def _plot(draw: Callable[..., None]) -> Callable[..., str]:
     return as_image
 
 
-def _label(text: str, most: int = 36) -> str:
-    return printable(text if len(text) <= most else text[: most - 1] + "…")
+def _label(text: str, most: int = 30) -> str:
+    """Cut in the middle, since long names tend to differ at an end. The page has them whole."""
+    text = printable(text)
+    width = len(text) + sum(unicodedata.east_asian_width(letter) in "WF" for letter in text)
+    if width <= most:
+        return text
+    half = max((most - 1) * len(text) // width // 2, 1)
+    return f"{text[:half]}…{text[-half:]}"
 
 
 def _dots(axes: Any, x: Any, y: Any) -> None:
@@ -65,11 +81,31 @@ def _dots(axes: Any, x: Any, y: Any) -> None:
         y,
         ".",
         color=BLUE,
-        alpha=0.3 if many else 0.6,
+        alpha=0.4 if many else 0.6,
         ms=4 if many else 6,
         mew=0,
         rasterized=many,
     )
+
+
+def _by_prediction(axes: Any, actual: Any, predicted: Any, y: Callable[[Any], Any]) -> Any:
+    """Dots along an axis of predictions, which is logarithmic for a skewed target.
+
+    That has no room for predictions far under a target that is never negative, so they are marked
+    at its edge. `y` gives the heights from the predictions as drawn, which are returned.
+    """
+    start = log_from(actual)
+    floor = actual.min() / 2 if start is not None and actual.min() >= 0 else -np.inf
+    under, drawn = predicted < floor, np.maximum(predicted, floor)
+    _dots(axes, drawn[~under], y(drawn)[~under])
+    if under.any():
+        words = f"{under.sum():,} predicted under {wording.figure(floor, 2)}"
+        axes.plot(drawn[under], y(drawn)[under], "<", color=GREY, ms=4, label=words)
+        axes.legend(loc="lower center", bbox_to_anchor=(0.5, 0.97), handletextpad=0)
+    axes.set_xlabel("predicted")
+    if start is not None and is_wide(drawn, start):
+        set_log(axes, "x", start)
+    return drawn
 
 
 def _along(values: Any, kind: str) -> Any:
@@ -96,43 +132,68 @@ def _setting_axis(axes: Any, parameter: str, values: Any) -> Any:
 def validation_curve(axes: Any, curve: dict[str, Any], measure: str) -> None:
     errors = np.array(curve.get("loss") or curve["rmse"], float)
     axes.plot(_setting_axis(axes, curve["parameter"], curve["values"]), errors, ".-", color=BLUE)
-    axes.set_ylabel(f"cross-validated {measure}")
+    axes.set_ylabel(measure)
     if np.nanmax(errors) > 20 * np.nanmin(errors) > 0:
         axes.set_ylim(0, 4 * np.nanmedian(errors))
 
 
 @_plot
 def predicted_against_actual(axes: Any, actual: Any, predicted: Any, target: str) -> None:
-    _dots(axes, actual, predicted)
-    ends = [min(actual.min(), predicted.min()), max(actual.max(), predicted.max())]
-    axes.plot(ends, ends, color=GREY, lw=1)
-    axes.set(xlabel=f"actual {_label(target)}", ylabel="predicted")
+    drawn = _by_prediction(axes, actual, predicted, lambda _: actual)
+    diagonal = np.quantile(drawn, np.linspace(0, 1, 50))  # which bends if one axis is plain
+    axes.plot(diagonal, diagonal, color=ORANGE, lw=1.2)
+    start = log_from(actual)
+    axes.set_ylabel(f"actual {_label(target, 22 if start is None else 12)}")
+    set_log(axes, "y", start)
+
+
+@_plot
+def by_tenth(axes: Any, tenths: dict[str, list[float]], target: str) -> None:
+    actual, predicted = (np.array(tenths[key], float) for key in ("actual", "predicted"))
+    places, doubt = np.arange(1, len(actual) + 1), np.array(tenths["standard_error"], float)
+    axes.plot(places, predicted, ".-", color=ORANGE, label="predicted")
+    axes.plot(places, actual, "o", color=BLUE, ms=4, label="actual")
+    axes.set(xticks=places, xlabel="lowest to highest prediction", ylabel=_label(target, 20))
+    axes.legend(ncols=2, loc="lower center", bbox_to_anchor=(0.5, 0.95))
+    lows, highs = actual - 2 * doubt, actual + 2 * doubt
+    if (least := min(actual.min(), predicted.min())) >= 0:
+        lows = np.maximum(lows, 0)
+    if least > 0 and log_from(predicted) == 0:
+        set_log(axes, "y", 0)
+        lows = np.maximum(lows, least / 2)
+    axes.vlines(places, lows, highs, color=BLUE, lw=1)
 
 
 @_plot
 def residuals(axes: Any, actual: Any, predicted: Any, target: str) -> None:
-    _dots(axes, predicted, actual - predicted)
-    axes.axhline(0, color=GREY, lw=1)
-    axes.set(xlabel=f"predicted {_label(target)}", ylabel="actual − predicted")
+    """As ratios if the target is skewed and positive, since its errors grow with it."""
+    if log_from(actual) == 0:
+        drawn = _by_prediction(axes, actual, predicted, lambda drawn: actual / drawn)
+        axes.axhline(1, color=ORANGE, lw=1.2)
+        axes.set_ylabel("actual ÷ predicted")
+        set_log(axes, "y", 0 if is_wide(actual / drawn, 0) else None)
+    else:
+        _by_prediction(axes, actual, predicted, lambda _: actual - predicted)
+        axes.axhline(0, color=ORANGE, lw=1.2)
+        axes.set_ylabel("actual − predicted")
+        set_log(axes, "y", log_from(actual))
+    axes.set_xlabel(axes.get_xlabel().replace("predicted", f"predicted {_label(target, 16)}"))
 
 
 @_plot
-def effect(axes: Any, shape: dict[str, Any], target: str, limits: tuple[float, float]) -> None:
-    means = np.array(shape["mean"], float)
-    if shape["kind"] == "category":
-        order = np.argsort(means)
-        axes.plot(means[order], range(len(order)), "o", color=BLUE)
-        axes.set_yticks(range(len(order)), [_label(shape["values"][n], 13) for n in order])
-        axes.grid(axis="y", color="#e5e7eb")
-        axes.set(xlabel=_label(target), xlim=limits, ylim=(-0.6, len(order) - 0.4))
+def effect(axes: Any, shape: dict[str, Any], target: str) -> None:
+    """On an axis of its own, which shows its shape however small it is."""
+    means, values = np.array(shape["mean"], float), shape["values"]
+    if shape["kind"] == "cycle":
+        x = np.arange(len(values))
+        axes.set_xticks(x[:: 1 + (len(x) > 7)], values[:: 1 + (len(x) > 7)])
     else:
-        axes.plot(
-            _along(shape["values"], shape["kind"]),
-            means,
-            ".-" if len(means) < 12 else "-",
-            color=BLUE,
-        )
-        axes.set(xlabel=_label(shape["column"]), ylabel=_label(target, 28), ylim=limits)
+        x = _along(values, shape["kind"])
+        if shape["kind"] == "number" and not np.any(np.mod(values, 1)):
+            axes.xaxis.set_major_locator(MaxNLocator(5, integer=True))
+    axes.plot(x, means, ".-" if len(means) <= 12 else "-", color=BLUE)
+    axes.grid(axis="y", color="#e5e7eb")
+    axes.set(xlabel=_label(shape["column"]), ylabel=_label(target, 26))
 
 
 @_plot
@@ -146,8 +207,10 @@ def fitted_curve(axes: Any, curve: dict[str, Any], points: Any, target: str) -> 
         known = ~np.isnan(points.x[:, 0])
         _dots(axes, _along(points.x[known, 0], curve["kind"]), points.y[known, 0])
     axes.plot(x, curve["y"], color=ORANGE, label="prediction")
-    axes.set(xlabel=_label(curve["column"]), ylabel=_label(target))
-    axes.legend()
+    axes.set(xlabel=_label(curve["column"]), ylabel=_label(target, 24))
+    axes.legend(ncols=2, loc="lower center", bbox_to_anchor=(0.5, 1))
+    if points is not None and (start := log_from(y := points.y[:, 0])) is not None:
+        set_log(axes, "y", start, y.min() / 2 if y.min() > 0 else None)
 
 
 @_plot
@@ -160,10 +223,7 @@ def forecast(axes: Any, picture: dict[str, Any], target: str, labelled: bool) ->
     if picture["band"]:
         band = np.array(picture["band"], float)
         axes.fill_between(x, *band, color=ORANGE, alpha=0.2, lw=0, label="90% band")
-    if kind == "date":  # or the labels would run together
-        axes.xaxis.get_major_locator().maxticks = dict.fromkeys(range(7), 7)
-        axes.xaxis.get_major_locator().minticks = 3
-    axes.set_ylabel(_label(target, 28) + ", averaged" * picture["averaged"])
+    axes.set_ylabel(_label(target, 20) + ", averaged" * picture["averaged"])
     if labelled:
         axes.legend(ncols=3, loc="lower center", bbox_to_anchor=(0.5, 1))
 
@@ -198,7 +258,7 @@ def study_curves(axes: Any, study: dict[str, Any]) -> None:
     ceiling = 2.5 * max(point[keys[0]] or 0 for point in curve)
     ceiling = max(ceiling, 2.5 * (curve[chosen][keys[1]] or 0))
     axes.set(
-        ylabel=f"{measure} of {_label(study['target'])}",
+        ylabel=f"{measure} of {_label(study['target'], 20)}",
         ylim=(0, min(axes.get_ylim()[1], ceiling) or 1),
     )
     axes.legend(ncols=3, loc="lower center", bbox_to_anchor=(0.5, 1))

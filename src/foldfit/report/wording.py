@@ -14,6 +14,7 @@ _MEASURES = {
     "tweedie": "Tweedie deviance",
     "tempered": "deviance",
 }
+_MOST_DECIMALS = 8
 _RULES = {"last value": "the last value", "last season": "the same time one season earlier"}
 _AIMS = {
     "squared": "A prediction is the mean {target} of rows like it.",
@@ -34,6 +35,25 @@ def figure(value: float | None, digits: int = 4) -> str:
     if value == 0 or not 1e-4 <= abs(value) < 1e12:
         return f"{value:.{digits}g}"
     return f"{value:,.{max(digits - 1 - math.floor(math.log10(abs(value))), 0)}f}"
+
+
+def figures(values: list[float], size: float, sign: str = "") -> list[str]:
+    """Numbers to be compared, all rounded where `size` has its third digit."""
+    decimals = max(2 - math.floor(math.log10(size)), 0) if size else 3
+    rounded = [round(value, decimals) for value in values]
+    if decimals > _MOST_DECIMALS or size >= 1e12:
+        return [f"{own:{sign}.3g}" if own else "0" for own in rounded]
+    return [f"{own:{sign},.{decimals}f}" if own else "0" for own in rounded]
+
+
+def importances(summary: dict[str, Any]) -> list[tuple[str, str, float]]:
+    """Each column's name, figure, and share of the largest."""
+    sizes = [size or 0.0 for size in summary["importance"].values()]
+    top = max(sizes, default=0.0)
+    if top < 1e-9 * (summary["baseline_rmse"] or 0):  # the first format kept rounding errors
+        sizes, top = [0.0] * len(sizes), 0.0
+    shares = [size / (top or 1) for size in sizes]
+    return list(zip(summary["importance"], figures(sizes, top), shares, strict=True))
 
 
 def settings(line: dict[str, Any]) -> str:
@@ -98,6 +118,32 @@ def aim(summary: dict[str, Any]) -> str:
     kind, _, number = loss_of(summary["test"]).partition(":")
     level = float(number or 0)
     return _AIMS[kind].format(target=summary["target"], share=f"{100 * level:g}%")
+
+
+def headline(test: dict[str, Any]) -> tuple[str, str, str]:
+    """The loss's own measure in a sentence: the words before its figure, that, and the rest."""
+    name, value, _ = errors(test)[0]
+    return {
+        "squared": ("A prediction is typically off by", value, " (RMSE)."),
+        "absolute": ("On average, a prediction is off by", value, " (MAE)."),
+        "percent": ("On average, a prediction is off by", value, "."),
+    }.get(loss_of(test), (f"The error, as {name}, is", value, "."))
+
+
+def tenths(test: dict[str, Any], *, rates: bool) -> str:
+    """How to read actual against predicted by tenth."""
+    kind, _, number = loss_of(test).partition(":")
+    rows = "The rows in ten groups, from the lowest prediction to the highest."
+    rows = "The rows in ten groups of equal exposure, by predicted rate." if rates else rows
+    right = {
+        "absolute": "half the rows would lie below it",
+        "quantile": f"{100 * float(number or 0):g}% of the rows would lie below it",
+        "huber": "the typical error would be zero",
+        "percent": "it would be off by the fewest percent",
+    }.get(kind)
+    if right:
+        return f"{rows} “Actual” is a group's mean prediction, moved to where {right}."
+    return f"{rows} The two means should agree. Bars are two standard errors long, each way."
 
 
 def leaderboard_figures(summary: dict[str, Any]) -> dict[str, str]:
