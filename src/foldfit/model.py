@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import polars as pl
@@ -28,6 +28,9 @@ from foldfit.graph.fitted import Fitted
 from foldfit.report import wording
 from foldfit.tables.options import parse_lines
 from foldfit.tables.sources import Source, find_files, is_dask_frame
+
+if TYPE_CHECKING:
+    from foldfit.auto.explaining import Explained
 
 PathLike = str | os.PathLike[str]
 
@@ -121,6 +124,40 @@ class Model:
     ) -> dict[str, Any]:
         """The errors on rows that have a target, like `summary["test"]`."""
         return score_in_pieces(self._fitted, self._source(data, reading_options), _budget(memory))
+
+    def _explanations(
+        self,
+        data: Any,
+        *,
+        similar: int | None = None,
+        keep: Sequence[str] = (),
+        memory: int | str | None = None,
+        **reading_options: Any,
+    ) -> Iterator["Explained"]:
+        from foldfit.auto.explaining import explain_in_pieces
+
+        source, budget = self._source(data, reading_options), _budget(memory)
+        yield from explain_in_pieces(self._fitted, source, budget, as_names(keep), similar)
+
+    def explain(self, data: Any, *, keep: Sequence[str] = (), **options: Any) -> pl.DataFrame:
+        """For each row: `baseline`, each predictor's contribution, and `prediction`, their sum.
+
+        The contributions are Shapley values in the target's units. `keep` copies input columns.
+        """
+        batches = self._explanations(data, keep=keep, **options)
+        return pl.concat([batch.side_by_side() for batch in batches])
+
+    def similar(
+        self, data: Any, k: int = 5, *, memory: int | str | None = None, **reading_options: Any
+    ) -> pl.DataFrame:
+        """Each row's `k` nearest training rows in the model's own distance, the nearest first:
+        `row` and `training_row`, both counted from 0, `distance` and `target`.
+
+        A model that holds no training rows raises InputError.
+        """
+        from foldfit.auto.explaining import similar_rows
+
+        return similar_rows(self._fitted, self._source(data, reading_options), _budget(memory), k)
 
     def recommend(
         self,

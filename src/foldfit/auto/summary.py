@@ -14,6 +14,8 @@ from foldfit.auto.preparing import Prepared
 from foldfit.encoding.dataset import Dataset, Tested
 from foldfit.encoding.schema import Schema
 from foldfit.errors import listing
+from foldfit.explaining.background import make_background
+from foldfit.graph.cases import Cases, cases_in_distance, cases_in_time
 from foldfit.graph.fitted import Fitted
 from foldfit.graph.nodes import Node
 from foldfit.losses import Loss
@@ -83,6 +85,16 @@ def _notes(contest: Contest, built: Built, schema: Schema) -> Iterator[str]:
         yield f"a prediction is a rate times {schema.exposure!r}"
 
 
+def _cases(prepared: Prepared, contest: Contest, built: Built) -> Cases | None:
+    """In the distance of the largest member that has one, or else along a forecast's series."""
+    data, timeline = prepared.data, prepared.schema.timeline
+    rows = len(data) if prepared.whole else prepared.summary["rows_used"]
+    for name in sorted(contest.shares, key=lambda name: -contest.shares[name]):
+        if found := cases_in_distance(built.members[name].node, data, rows):
+            return found
+    return cases_in_time(timeline, data, rows) if timeline and any(contest.follows_series) else None
+
+
 def conclude(
     prepared: Prepared, tested: Tested, contest: Contest, built: Built, quick: Node
 ) -> Fitted:
@@ -132,4 +144,12 @@ def conclude(
     node = built.node
     if not contest.search.textbook:
         node = horizons.for_new_series(node, quick, data, built.bounds, loss)
-    return Fitted(schema, node, intervals, plain_json(summary), plain_json(pictures) | points)
+    return Fitted(
+        schema,
+        node,
+        intervals,
+        plain_json(summary),
+        plain_json(pictures) | points,
+        background=make_background(schema, quick, data.rows.x),
+        cases=_cases(prepared, contest, built),
+    )

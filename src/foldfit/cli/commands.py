@@ -276,6 +276,41 @@ def predict(
         write_predictions(model.load(model_file).batches(data, level=interval, **options), out)
 
 
+@app.command()
+def explain(
+    model_file: ModelFile,
+    data: Data,
+    similar: Annotated[
+        int | None, _option("--similar", "N", "Also list this many similar training rows.")
+    ] = None,
+    keep: Annotated[
+        list[str] | None, _option("--keep", "A,B", "Copy these columns to the output.")
+    ] = None,
+    out: Annotated[
+        Path | None, _option("--out", "FILE", "Write CSV here, not to standard output.")
+    ] = None,
+    memory: Memory = None,
+    sheet: Sheet = None,
+    lines: Lines = None,
+    decimal: Decimal = None,
+    dates: Dates = None,
+    encoding: Encoding = None,
+    no_header: NoHeader = False,
+    missing: Missing = None,
+) -> None:
+    """Show how much each column adds to each prediction."""
+    options = _keywords(locals(), "model_file", "out")
+    with session():
+        from foldfit import model
+        from foldfit.cli.explanations import write_explanations
+
+        if out:
+            model.check_output(out, data, model_file)
+        loaded = model.load(model_file)
+        batches = loaded._explanations(data, **options)
+        write_explanations(batches, out, loaded.summary["target"], similar or 0)
+
+
 def _who(pairs: list[str]) -> dict[str, str]:
     from foldfit.errors import InputError
 

@@ -19,11 +19,11 @@ def json(value: Any) -> None:
     print(json_module.dumps(value, indent=2, allow_nan=False))
 
 
-def _heading(text: str) -> None:
+def heading(text: str) -> None:
     typer.secho(printable(text), bold=True)
 
 
-def _wrapped(text: str, label: str = "") -> None:
+def wrapped(text: str, label: str = "") -> None:
     width, start = min(shutil.get_terminal_size((100, 24)).columns, 100), f"  {label}"
     indent = " " * (len(start) if label else 4)
     print(
@@ -37,9 +37,7 @@ def _wrapped(text: str, label: str = "") -> None:
     )
 
 
-def _table(
-    rows: list[list[str]], right: range | tuple[int, ...], chosen: int | None = None
-) -> None:
+def table(rows: list[list[str]], right: range | tuple[int, ...], chosen: int | None = None) -> None:
     from rich.cells import cell_len
 
     rows = [[printable(cell) for cell in row] for row in rows]
@@ -55,30 +53,30 @@ def _table(
 
 
 def errors(test: dict[str, Any], target: str) -> None:
-    _heading(f"Error in {target}, on {wording.tested_on(test)}")
-    _table(wording.errors(test), (1,))
+    heading(f"Error in {target}, on {wording.tested_on(test)}")
+    table(wording.errors(test), (1,))
 
 
 def _formula(summary: dict[str, Any], *, in_full: bool) -> None:
     from foldfit.report import coefficients
 
-    _heading(f"{coefficients.method(summary)}: {summary['formula']}")
-    _wrapped(coefficients.rows_used(summary))
+    heading(f"{coefficients.method(summary)}: {summary['formula']}")
+    wrapped(coefficients.rows_used(summary))
     for note in summary["notes"]:
-        _wrapped(note, "note  ")
+        wrapped(note, "note  ")
     print()
     rows = coefficients.printed(summary)
     shown = rows if in_full else rows[: 1 + _MOST_FORMULA_TERMS]
     if len(rows) > 1:
-        _table(shown, range(1, len(rows[0])))
+        table(shown, range(1, len(rows[0])))
         if len(shown) < len(rows):
-            _wrapped(f"and {len(rows) - len(shown):,} more terms, which `foldfit show` lists")
+            wrapped(f"and {len(rows) - len(shown):,} more terms, which `foldfit show` lists")
         print()
     for line in coefficients.footnotes(summary):
-        _wrapped(line)
+        wrapped(line)
     print()
     errors(summary["test"], summary["target"])
-    _wrapped(wording.against_baseline(summary))
+    wrapped(wording.against_baseline(summary))
 
 
 def _model(summary: dict[str, Any], *, in_full: bool) -> None:
@@ -86,34 +84,34 @@ def _model(summary: dict[str, Any], *, in_full: bool) -> None:
         _formula(summary, in_full=in_full)
         return
     if wording.loss_of(summary["test"]) != "squared":
-        _heading(f"Loss: {summary['test']['loss']}")
-        _wrapped(wording.aim(summary))
+        heading(f"Loss: {summary['test']['loss']}")
+        wrapped(wording.aim(summary))
         print()
-    _heading(f"Read {summary['rows_read']:,} rows")
+    heading(f"Read {summary['rows_read']:,} rows")
     groups = wording.column_groups(summary)
     width = max(map(len, groups)) + 2
     for role, names in groups.items():
-        _wrapped(wording.some(names), role.ljust(width))
+        wrapped(wording.some(names), role.ljust(width))
     for note in summary["notes"]:
-        _wrapped(note, "note".ljust(width))
+        wrapped(note, "note".ljust(width))
 
     print()
     lines, figures = summary["leaderboard"], wording.leaderboard_figures(summary)
-    _heading(f"Leaderboard, by cross-validated {', beside '.join(figures)}")
+    heading(f"Leaderboard, by cross-validated {', beside '.join(figures)}")
     rows = [
         [line["model"], *(figure(line[key]) for key in figures.values()), wording.settings(line)]
         for line in lines
     ]
-    _table(
+    table(
         rows, range(1, 1 + len(figures)), [line["model"] for line in lines].index(summary["chosen"])
     )
 
     print()
     behind = lines[0]["model"] not in (summary["chosen"], "mean")
     reason = f", the {'safest' if 'forecast' in summary else 'simplest'} of a near tie"
-    _heading(f"Chosen: {summary['chosen']}" + reason * behind)
+    heading(f"Chosen: {summary['chosen']}" + reason * behind)
     for line in summary["description"]:
-        _wrapped(line)
+        wrapped(line)
     if terms := list(summary.get("coefficients", {}).items()):
         spreads = summary.get("standard_errors", {})
         shown = terms if in_full else [term for term in terms if term[1]][:_MOST_TERMS]
@@ -121,31 +119,31 @@ def _model(summary: dict[str, Any], *, in_full: bool) -> None:
             [name, figure(value, 10 if in_full else 6), figure(spreads[name], 3) if spreads else ""]
             for name, value in shown
         ]
-        _table([["term", "coefficient", "std error" if spreads else ""], *rows], (1, 2))
+        table([["term", "coefficient", "std error" if spreads else ""], *rows], (1, 2))
         if len(shown) < len(terms):
-            _wrapped(f"and {len(terms) - len(shown):,} more terms, which `foldfit show` lists")
+            wrapped(f"and {len(terms) - len(shown):,} more terms, which `foldfit show` lists")
 
     if in_full:
         print()
-        _heading(f"Columns that matter, by how far they move the predicted {summary['target']}")
+        heading(f"Columns that matter, by how far they move the predicted {summary['target']}")
         sizes = wording.importances(summary)[:20]
-        _table([[name, size, "#" * round(30 * share)] for name, size, share in sizes], (1,))
+        table([[name, size, "#" * round(30 * share)] for name, size, share in sizes], (1,))
     print()
     errors(summary["test"], summary["target"])
-    _wrapped(wording.against_baseline(summary))
+    wrapped(wording.against_baseline(summary))
     if "forecast" in summary:
         print()
-        _heading("Error by distance ahead")
-        _wrapped(wording.forecast_tests(summary["forecast"]))
-        _table(wording.by_distance(summary), range(1, 5))
+        heading("Error by distance ahead")
+        wrapped(wording.forecast_tests(summary["forecast"]))
+        table(wording.by_distance(summary), range(1, 5))
 
 
 def fit(summary: dict[str, Any], out: Path, report: Path | None) -> None:
     _model(summary, in_full=False)
     print()
-    _heading(f"Saved {out}" + (f" and {report}" if report else ""))
+    heading(f"Saved {out}" + (f" and {report}" if report else ""))
     if contents := wording.contents(summary):
-        _wrapped(contents)
+        wrapped(contents)
 
 
 def show(summary: dict[str, Any]) -> None:
@@ -153,15 +151,15 @@ def show(summary: dict[str, Any]) -> None:
     notices = list(filter(None, [*summary["warnings"], wording.contents(summary)]))
     if notices:
         print()
-        _heading("Keep in mind")
+        heading("Keep in mind")
     for notice in notices:
-        _wrapped(notice)
+        wrapped(notice)
 
 
 def study(result: dict[str, Any]) -> None:
     curve = result["curve"]
     name, keys = wording.study_figures(result)
-    _heading(f"{name[0].upper()}{name[1:]} of {result['target']} by {result['parameter']}")
+    heading(f"{name[0].upper()}{name[1:]} of {result['target']} by {result['parameter']}")
     ranked = sorted(point[keys[1]] or 0 for point in curve)
     top = min(ranked[-1], 4 * ranked[0]) or 1
     rows = [
@@ -174,10 +172,10 @@ def study(result: dict[str, Any]) -> None:
         for point in curve
     ]
     header = [result["parameter"], "training", "validation", "test", "", "validation"]
-    _table([header, *rows], range(4), 1 + [point["fit"] for point in curve].index("chosen"))
+    table([header, *rows], range(4), 1 + [point["fit"] for point in curve].index("chosen"))
     print()
-    _heading(f"Chosen: {result['parameter']} {result['chosen']:g}")
+    heading(f"Chosen: {result['parameter']} {result['chosen']:g}")
     for line in (wording.study_procedure(result), *result["notes"]):
-        _wrapped(line)
+        wrapped(line)
     print()
     errors(result["test"], result["target"])

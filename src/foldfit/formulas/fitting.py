@@ -16,6 +16,7 @@ from foldfit.blocks.rows import Floats, Rows
 from foldfit.encoding.dataset import Dataset, Tested
 from foldfit.encoding.schema import Schema
 from foldfit.errors import InputError, listing
+from foldfit.explaining.background import make_background
 from foldfit.families.bounds import Bounds
 from foldfit.families.steps import Offset
 from foldfit.formulas import validating
@@ -332,6 +333,7 @@ def _fit(table: Table, request: Request) -> Fitted:
         plain_json(summary),
         test_pictures(tested, loss) | {"rows": picture},
         equation=equation,
+        background=make_background(schema, prediction, sample.rows.x),
     )
 
 

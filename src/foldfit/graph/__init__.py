@@ -5,6 +5,7 @@ neighbours    those that look training rows up, in memory or in `stored_rows` on
 products      the dot product of two levels' factors
 terms         what a written formula is made of; its `inference` and classical intervals
 building      a weighted sum of terms, as the cheapest nodes that give it
+cases         the training rows that a model can point to
 fitted        the graph with its schema, intervals and summary
 file          saving and loading, with the `migration` of format 1
 """

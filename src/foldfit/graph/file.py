@@ -27,6 +27,7 @@ from foldfit.encoding.timeline import Timeline
 from foldfit.encoding.words import Figure, Text
 from foldfit.errors import InputError
 from foldfit.graph import inference, migration, nodes, series, terms
+from foldfit.graph.cases import Cases
 from foldfit.graph.fitted import Fitted
 from foldfit.graph.intervals import Intervals
 from foldfit.graph.neighbours import Neighbours, Rule, StoredNeighbours, stores_of
@@ -42,6 +43,7 @@ _MOST_EXPANSION = 200  # foldfit does not compress, but a user's own zip tool ma
 KINDS: dict[str, type] = {
     "model": Fitted,
     "intervals": Intervals,
+    "cases": Cases,
     "classical intervals": inference.ClassicalIntervals,
     "equation": inference.Equation,
     "uncertainty": inference.Uncertainty,

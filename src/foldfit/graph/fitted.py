@@ -3,7 +3,9 @@
 from dataclasses import dataclass
 from typing import Any
 
+from foldfit.blocks.rows import Floats
 from foldfit.encoding.schema import Schema
+from foldfit.graph.cases import Cases
 from foldfit.graph.inference import ClassicalIntervals, Equation
 from foldfit.graph.intervals import Intervals
 from foldfit.graph.nodes import Node
@@ -17,3 +19,5 @@ class Fitted:
     summary: dict[str, Any]
     pictures: dict[str, Any]  # what the report draws
     equation: Equation | None = None  # of a written formula
+    background: Floats | None = None  # made-up rows of the matrix, which format 1 lacks
+    cases: Cases | None = None  # of a model that holds rows

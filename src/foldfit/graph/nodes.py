@@ -12,7 +12,7 @@ import numpy as np
 
 from foldfit.bases import Terms
 from foldfit.bases.radial import RadialTerms
-from foldfit.blocks.rows import Floats, Indices
+from foldfit.blocks.rows import Floats, Indices, Mask
 from foldfit.blocks.threads import one_blas_thread, parallel_map, spans
 from foldfit.linear.summary import block_rows
 from foldfit.process.patches import Patches
@@ -64,20 +64,20 @@ class Node:
 
     def evaluate(self, x: Floats) -> Floats:
         """Of one block of the schema's matrix."""
-        return _run(self.graph, x, {})[self]
+        return run(self.graph, x, {})[self]
 
     def _in_blocks(self, x: Floats) -> Iterator[Floats]:
         early, taken, late = self._stages
         size = block_rows(max(node.width for node in early)) // 2
 
         def begin(block: Floats) -> list[Floats]:
-            values = _run(early, block, {})
+            values = run(early, block, {})
             return [values[node] for node in taken]
 
         for batch in (x[span] for span in spans(len(x), _BATCH)):
             blocks = parallel_map(begin, (batch[span] for span in spans(len(batch), size)))
             values = dict(zip(taken, map(np.concatenate, zip(*blocks, strict=True)), strict=True))
-            yield _run(late, batch, values)[self]
+            yield run(late, batch, values)[self]
 
     def transform(self, x: Floats) -> Floats:
         """Of any number of rows, on all threads."""
@@ -91,7 +91,8 @@ class Node:
         return self.transform(x)[:, 0]
 
 
-def _run(nodes: list[Node], x: Floats, values: dict[Node, Floats]) -> dict[Node, Floats]:
+def run(nodes: list[Node], x: Floats, values: dict[Node, Floats]) -> dict[Node, Floats]:
+    """Add the values of these nodes to those that are known."""
     for node in nodes:
         values[node] = node.apply(*[values[own] for own in node.inputs]) if node.inputs else x
     return values
@@ -308,12 +309,16 @@ class Guard(Node):
     lows: Floats | None
     highs: Floats | None
 
+    def outside(self, x: Floats) -> Mask:
+        """Rows x slots."""
+        if self.lows is None or self.highs is None:
+            return np.ones((len(x), 1), bool)
+        numbers = x[:, self.slots]
+        return (numbers < self.lows) | (numbers > self.highs)
+
     def apply(self, predictions: Floats, x: Floats) -> Floats:
         tame = (predictions >= self.low) & (predictions <= self.high)
         if tame.all():
             return predictions
-        free = np.isfinite(predictions)
-        if self.lows is not None and self.highs is not None:
-            numbers = x[:, self.slots]
-            free &= ((numbers < self.lows) | (numbers > self.highs)).any(axis=1, keepdims=True)
+        free = np.isfinite(predictions) & self.outside(x).any(axis=1, keepdims=True)
         return np.where(free, predictions, np.clip(np.nan_to_num(predictions), self.low, self.high))
