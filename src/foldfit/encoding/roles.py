@@ -1,6 +1,7 @@
 """What the options say each column of a table is for."""
 
 from dataclasses import dataclass
+from typing import Any
 
 from foldfit.encoding.guesses import strays
 from foldfit.encoding.plan import Findings, Plan
@@ -30,6 +31,22 @@ class Asked:
         """Whether the columns are taken as they are, and none is split into words unasked."""
         return False
 
+    def spelled(self, header: Header) -> "Asked":
+        """With the options' columns named as the table spells them."""
+        found: dict[str, Any] = {}
+        for option in ("weights", "group", "time", "exposure"):
+            name = getattr(self, option)
+            found[option] = None if name is None else header.find(name, f"--{option}")
+        for option in ("use", "drop", "categorical", "text"):
+            found[option] = tuple(header.find(n, f"--{option}") for n in getattr(self, option))
+        return Asked(self.target, self.reading, **found)
+
+    def kinds(self, target: str) -> dict[str, str | None]:
+        """Of the columns whose role says what they hold."""
+        amounts = ((name, "number") for name in (self.weights, self.exposure, target))
+        kinds = (self.time, "time"), (self.group, "category"), *amounts
+        return {name: kind for name, kind in kinds if name is not None}
+
 
 @dataclass(frozen=True)
 class Roles:
@@ -48,41 +65,32 @@ class Roles:
 
     @staticmethod
     def of(header: Header, options: Asked) -> "Roles":
-        def one(option: str) -> str | None:
-            name = getattr(options, option)
-            return None if name is None else header.find(name, f"--{option}")
-
-        def many(option: str) -> list[str]:
-            return [header.find(name, f"--{option}") for name in getattr(options, option)]
-
         target = header.find(options.target, "the target")
         if f"{target} (2)" in header.names:
             raise InputError(f"{header.source} has several columns named {target!r}. Rename one.")
-        weights, group, time, exposure = map(one, ("weights", "group", "time", "exposure"))
-        use, drop, categorical = many("use"), many("drop"), many("categorical")
-        text = many("text")
+        asked = options.spelled(header)
+        weights, group, time, exposure = asked.weights, asked.group, asked.time, asked.exposure
+        use, drop, categorical, text = asked.use, asked.drop, asked.categorical, asked.text
         for name in text:
             if name in (target, weights, group, time, exposure, *categorical):
                 raise InputError(f"Column {name!r} is given two roles. It can have only one.")
         special = [name for name in (target, weights, group, exposure) if name is not None]
         for name in special:
-            if (special + use + [time]).count(name) > 1 or (
+            if [*special, *use, time].count(name) > 1 or (
                 name == target and name in drop + categorical
             ):
                 raise InputError(f"Column {name!r} is given two roles. It can have only one.")
         predictors = [
             name
             for name in header.names
-            if name not in special + drop and (not use or name in use or name == time)
+            if name not in (*special, *drop) and (not use or name in use or name == time)
         ]
         if not predictors:
             raise InputError(f"{header.source} has no column to predict {target!r} from.")
         wanted = {name: "category" if name in categorical + text else None for name in predictors}
         settled = predictors if options.textbook else categorical + text
         split = {name: name in text for name in settled}
-        amounts = ((name, "number") for name in (weights, exposure, target))
-        kinds = (time, "time"), (group, "category"), *amounts
-        wanted |= {name: kind for name, kind in kinds if name is not None}
+        wanted |= asked.kinds(target)
         named = target, weights, group, time, exposure
         return Roles(*named, wanted, predictors, bool(use), split, options.textbook)
 
