@@ -243,8 +243,8 @@ class LinearRegressor(Regressor):
     def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Add rows to the fit, exactly and whatever the solver. It takes what `fit` takes.
 
-        It is for least squares and ridge with a fixed alpha. A basis keeps the knots or centres that
-        its first call taught it.
+        It is for least squares and ridge with a fixed alpha. A basis keeps the knots or centres
+        that its first call taught it.
         """
         if is_auto(self.alpha):
             raise InputError("partial_fit keeps no rows to choose alpha from: give it a number.")

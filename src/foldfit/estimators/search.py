@@ -287,8 +287,9 @@ class SearchCV(MetaEstimatorMixin, BaseEstimator):  # type: ignore[misc]
                 best._fit(X, y, sample_weight, paths[self.best_index_])
             else:
                 best.fit(X, y, **fit_params, **weights_for(best, sample_weight))
-            if len(candidates) > 1 and hasattr(best, "_searched"):
-                best._searched = True  # so that its summary prints no p-values
+            last = best[-1] if isinstance(best, Pipeline) else best
+            if len(candidates) > 1 and hasattr(last, "_searched"):
+                last._searched = True  # so that its summary prints no p-values
             self.best_estimator_, self.refit_time_ = best, time.perf_counter() - began
         return self
 
