@@ -16,7 +16,13 @@ from reference.panels import assert_like, assert_same, panel
 import foldfit
 from foldfit.blocks.workers import Budget, Workers
 
-pytestmark = pytest.mark.filterwarnings("ignore", "error::foldfit.FoldfitWarning")
+pytestmark = pytest.mark.filterwarnings(
+    "ignore",
+    "error::foldfit.FoldfitWarning",
+    "ignore:With only",
+    "ignore:The counts vary",
+    "ignore:Two-way",
+)
 TABLE = panel()
 FAMILIES = {
     "poisson": ("n", sm.families.Poisson()),
@@ -27,7 +33,7 @@ FAMILIES = {
 def covariance(se, table=TABLE):
     if se.startswith("cluster"):
         return {"cov_type": "cluster", "cov_kwds": {"groups": table[se[8:]]}}
-    return {"cov_type": "HC3"} if se == "robust" else {}
+    return {} if se in ("", "classical") else {"cov_type": "HC3" if se == "robust" else se.upper()}
 
 
 @pytest.mark.parametrize("weights", [None, "w"])
@@ -44,6 +50,48 @@ def test_least_squares(formula, se, weights):
     ours = [figures[key] for key in ("r2", "adjusted_r2")] + [figures["f_test"]["f"]]
     assert ours == pytest.approx([theirs.rsquared, theirs.rsquared_adj, theirs.fvalue], rel=1e-8)
     assert figures["f_test"]["p_value"] == pytest.approx(theirs.f_pvalue, rel=1e-6)
+
+
+@pytest.mark.parametrize("se", ["hc0", "HC1", "hc2", "hc3"])
+def test_each_robust_error(se):
+    model = foldfit.fit(TABLE, formula="y ~ a + g", se=se, weights="w", folds=2)
+    assert_like(
+        model, smf.wls("y ~ a + g", TABLE, weights=TABLE["w"]).fit(use_t=True, **covariance(se))
+    )
+
+
+def test_statsmodels_robust_poisson_errors_are_hc0():
+    model = foldfit.fit(TABLE, formula="n ~ a + g", loss="poisson", se="hc0", folds=2)
+    assert_like(
+        model,
+        smf.glm("n ~ a + g", TABLE, family=sm.families.Poisson()).fit(cov_type="HC3", tol=1e-13),
+    )
+
+
+def test_two_way_clusters():
+    """One way's covariance plus the other's, less that of both together."""
+    peer, table = (
+        smf.ols("y ~ a + b", TABLE),
+        TABLE.assign(both=TABLE["firm"] * 10_000 + TABLE["year"]),
+    )
+    firm, year, both = (
+        peer.fit(cov_type="cluster", cov_kwds={"groups": table[name], "use_correction": False}).bse
+        ** 2
+        for name in ("firm", "year", "both")
+    )
+    model = foldfit.fit(TABLE, formula="y ~ a + b", se="cluster:firm, year", folds=2)
+    assert_same(model, peer.fit().params, np.sqrt((firm + year - both) * 6 / 5 * 399 / 397))
+    assert model.summary["inference"]["test_df"] == 5
+
+
+def test_a_negative_two_way_variance_gives_no_test():
+    """A chequerboard, whose residuals cancel in each row and each column."""
+    table = pd.DataFrame(
+        [(i, j, (-1) ** (i + j)) for i in range(4) for j in range(4)], columns=[*"ijy"]
+    )
+    with pytest.warns(foldfit.FoldfitWarning, match="negative variance"):
+        model = foldfit.fit(table, formula="y ~ 1", se="cluster:i,j", folds=2)
+    assert model.coefficients()["p_value"].to_list() == [None]
 
 
 @pytest.mark.parametrize("loss", FAMILIES)
@@ -93,7 +141,17 @@ def test_deviances_with_fixed_effects_equal_dummies(loss):
     assert_like(model, peer.fit(tol=1e-13, tol_criterion="params", maxiter=40))
 
 
-@pytest.mark.parametrize("se", ["robust", "cluster:firm", "cluster:state", "cluster:g"])
+@pytest.mark.parametrize(
+    "se",
+    [
+        "robust",
+        "cluster:firm",
+        "cluster:state",
+        "cluster:g",
+        "cluster:firm+year",
+        "cluster:state+g",
+    ],
+)
 @pytest.mark.parametrize("loss", ["squared", "poisson"])
 def test_pyfixest(se, loss):
     pyfixest = pytest.importorskip("pyfixest")
@@ -124,7 +182,7 @@ def test_errors_beside_fixed_effects():
     "options",
     [
         {"formula": "log(y) ~ poly(a, 2)*g + bs(b, df=5) + C(year)", "se": "robust"},
-        {"formula": "y ~ a + b | firm + year", "se": "cluster:state", "weights": "w"},
+        {"formula": "y ~ a + b | firm + year", "se": "cluster:state,year", "weights": "w"},
         {"formula": "n ~ a | firm", "loss": "poisson", "se": "robust"},
     ],
 )
@@ -142,6 +200,7 @@ def test_a_stream_gives_the_same(options, tmp_path):
         [own["row"] for own in m.summary["inference"]["influential"]] for m in (whole, streamed)
     )
     assert next(rows) == next(rows)
+    assert streamed.diagnostics(path)["leverage"].count() == whole.summary["inference"]["rows"]
 
 
 def test_a_dask_frame_gives_the_same():
@@ -221,5 +280,8 @@ def test_published_panels():
     wages = real("wooldridge", "wagepan")
     model = foldfit.fit(wages, formula="lwage ~ expersq + married + union | nr + year")
     assert [rounded(model, own, "estimate", 3) for own in ("married", "union")] == [0.047, 0.080]
+    with pytest.warns(foldfit.FoldfitWarning, match="'educ' are redundant"):  # Wooldridge's 14.2
+        model = foldfit.fit(wages, formula="lwage ~ married + union + C(year)*educ | nr")
+    assert rounded(model, "C(year)[T.1987]:educ", "estimate", 3) == 0.030
     model = foldfit.fit(real("sandwich", "PetersenCL"), formula="y ~ x", group="firm")
     assert rounded(model, "x", "std_error", 4) == 0.0506

@@ -88,6 +88,18 @@ def test_predictions_come_back_in_the_targets_units(target):
     assert model.predict(table) == pytest.approx(table["y"].to_numpy())
 
 
+@pytest.mark.parametrize(
+    ("condition", "holds"),
+    [
+        ("a > 0 & b < 5 | g == 'q'", (TABLE["a"] > 0) & (TABLE["b"] < 5) | (TABLE["g"] == "q")),
+        ("(a > 0) & n", (TABLE["a"] > 0) & (TABLE["n"] != 0)),
+    ],
+)
+def test_and_and_or_are_as_in_r(condition, holds):
+    slope = fit(f"y ~ I({condition})").coefficients()["estimate"][1]
+    assert slope == pytest.approx(TABLE["y"][holds].mean() - TABLE["y"][~holds].mean())
+
+
 def test_a_redundant_term_is_left_out_as_in_r():
     with pytest.warns(FoldfitWarning, match=r"'I\(a \+ 2\*b\)' are redundant"):
         table = fit("y ~ a + b + I(a + 2*b) + w").coefficients()
@@ -111,6 +123,12 @@ def test_a_redundant_term_is_left_out_as_in_r():
         ("y ~ a + I(state + year) | firm + year", {}, "absorb"),
         ("y ~ a | firm^year", {}, "whole number"),
         ("y ~ C(g, ref='x')", {}, "no level 'x'"),
+        ("y ~ C(g, Sum)", {}, "no sum, Helmert"),
+        ("y ~ C(g, contrasts=contr.sum)", {}, "no sum, Helmert"),
+        ("y ~ C(gg, Sum)", {}, "no column 'gg'"),
+        ("y ~ I(log(a) > 0)", {}, "a logarithm"),
+        ("y ~ a", {"se": "cluster:firm,year,g"}, "one column or two"),
+        ("y ~ a | firm", {"se": "hc3"}, "Give hc1"),
         ("y ~ C(one)", {}, "only one level"),
         ("y ~ bs(b, knots=[20])", {}, "strictly between"),
         ("y ~ poly(year, 6)", {}, "different values"),

@@ -56,6 +56,73 @@ def test_rows_with_a_missing_cell_are_left_out():
     assert model.diagnostics(table)["leverage"].null_count() == 5
 
 
+@pytest.mark.parametrize(
+    ("table", "message"),
+    [
+        (panel(120, seed=1, firms=8), "other rows"),
+        (TABLE[1:], "other rows"),
+        (TABLE.assign(y=np.nan), "other rows"),
+        (TABLE.assign(a=TABLE["b"]), "other 'a' cells"),
+    ],
+)
+def test_diagnostics_refuse_another_table(table, message):
+    with pytest.raises(InputError, match=message):
+        fit("y ~ a").diagnostics(table)
+
+
+@pytest.mark.filterwarnings("ignore::foldfit.FoldfitWarning")
+@pytest.mark.parametrize(
+    ("formula", "options"),
+    [
+        ("y ~ a + g", {"se": "cluster:state"}),
+        ("y ~ a + g", {"group": "state"}),
+        ("y ~ a + C(year)", {"time": "state"}),
+        ("n ~ a + b", {"loss": "poisson", "exposure": "b"}),
+        ("n ~ a | firm", {"loss": "poisson"}),
+    ],
+)
+def test_diagnostics_know_the_rows_that_were_left_out(formula, options, tmp_path):
+    """Firm 3's, for one reason or another. The order and the file's format do not matter."""
+    others = TABLE["firm"] != 3
+    table = TABLE.assign(
+        state=TABLE["year"].where(others), n=TABLE["n"] * others, b=TABLE["b"] * others
+    )
+    table[::-1].to_csv(tmp_path / "t.csv", index=False)
+    found = fit(formula, table, **options).diagnostics(tmp_path / "t.csv")
+    assert found["fitted"].is_not_null().to_list() == others[::-1].tolist()
+
+
+@pytest.mark.parametrize(
+    ("target", "far"), [("sqrt(y)", -100), ("I(y^0.3)", -100), ("asin(sqrt(y))", 100)]
+)
+def test_an_interval_beyond_the_targets_range_starts_at_its_end(target, far):
+    model, row, end = fit(f"{target} ~ x", STANDARDS), {"x": far}, float(far > 0)
+    (lower,), (upper,) = model.predict_interval(row)
+    assert model.predict(row) == [end]
+    assert end in (lower, upper)
+    assert 0 <= lower < upper <= 1
+
+
+def test_an_end_beyond_the_targets_range_is_unbounded():
+    (lower,), (upper,) = fit("exp(a) ~ b").predict_interval({"b": 5}, 0.999)
+    assert lower == -np.inf
+    assert np.isfinite(upper)
+
+
+def test_doubts_about_the_errors_reach_python_and_a_papers_table(run):
+    wild = TABLE.assign(n=5 * TABLE["n"])
+    for options, words in ({"se": "cluster:firm"}, "only 8 clusters"), ({}, "counts vary"):
+        with pytest.warns(FoldfitWarning, match=words):
+            fit("n ~ a", wild, loss="poisson", out="m", **options)
+        assert words in run("show", "m", "--format", "latex").stdout
+
+
+def test_a_few_counts_may_vary_by_chance():
+    model = fit("n ~ 1", pd.DataFrame({"n": [1, 7, 3, 8, 2, 4]}), loss="poisson")
+    assert model.summary["inference"]["pearson"] / 5 > 1.5
+    assert not model.summary["warnings"]
+
+
 def test_a_row_outside_a_functions_domain_is_named():
     with pytest.warns(FoldfitWarning, match="undefined in 1 of 2 rows"):
         found = fit("y ~ log(x)", STANDARDS).predict([{"x": 0.0}, {"x": 2.0}])

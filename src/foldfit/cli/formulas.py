@@ -20,7 +20,7 @@ Errors = Annotated[
     typer.Option(
         "--se",
         metavar="KIND",
-        help="A formula's standard errors: classical, robust or cluster:COL.",
+        help="A formula's standard errors: classical, robust, hc0 to hc3, or cluster:COL[,COL].",
     ),
 ]
 Format = Annotated[

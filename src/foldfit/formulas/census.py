@@ -6,16 +6,17 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from foldfit.auto.options import Options
 from foldfit.blocks.copies import Hashes, lowest
 from foldfit.blocks.rows import Indices
 from foldfit.blocks.threads import parallel_map
 from foldfit.encoding.dataset import ENCODING_ROWS, counted_rows
 from foldfit.encoding.deciding import category_column
 from foldfit.encoding.plan import Plan
+from foldfit.encoding.roles import Asked
 from foldfit.encoding.schema import Column, Schema, as_numbers
 from foldfit.errors import InputError, listing
-from foldfit.formulas.syntax import Call, Factor, Name, Specification, columns_of, parse
+from foldfit.formulas.request import Request
+from foldfit.formulas.syntax import Specification, columns_of, parse
 from foldfit.tables.sources import Source
 from foldfit.tables.table import Header
 
@@ -37,55 +38,37 @@ def _spelled(cells: pl.Series) -> pl.Series:
     return cells.cast(pl.String) if _is_text(cells) else cells
 
 
-def labelled_column(factor: Factor) -> str | None:
-    """The column of C(column, ...)."""
-    match factor.expression:
-        case Call("C", (Name(column), *_)):
-            return str(column)
-    return None
-
-
-@dataclass(frozen=True)
-class Uses:
+@dataclass(frozen=True, kw_only=True)
+class Uses(Asked):
     """The formula and the options, with columns as the table spells them."""
 
     formula: Specification
-    weights: str | None
-    group: str | None
-    time: str | None
-    exposure: str | None
-    cluster: str | None
+    clusters: list[str]  # the columns that the errors are clustered by
     labels: frozenset[str]  # columns whose levels are needed
     wanted: dict[str, str | None]  # the kind of every column to read; None lets its cells decide
 
     @staticmethod
-    def of(header: Header, text: str, cluster: str | None, options: Options) -> "Uses":
-        def one(name: str | None, option: str) -> str | None:
-            return None if name is None else header.find(name, f"--{option}")
-
-        def many(option: str) -> list[str]:
-            return [header.find(name, f"--{option}") for name in getattr(options, option)]
-
-        weights, group, time, exposure = (
-            one(getattr(options, name), name) for name in ("weights", "group", "time", "exposure")
-        )
-        cluster, categorical = one(cluster, "se"), many("categorical")
-        apart = {weights, group, exposure, cluster, *many("drop"), *header.unnamed}
-        available = [name for name in many("use") or header.names if name not in apart]
-        formula = parse(text, lambda name: header.find(name, "the formula"), available)
+    def of(header: Header, request: Request) -> "Uses":
+        asked, clusters = request.options.spelled(header), request.errors.columns(header)
+        grouping = list(filter(None, (asked.group, *clusters)))
+        apart = {asked.weights, asked.exposure, *grouping, *asked.drop, *header.unnamed}
+        available = [name for name in asked.use or header.names if name not in apart]
+        formula = parse(request.formula, lambda name: header.find(name, "the formula"), available)
         target = formula.target_column
-        if target in (weights, group, time, exposure, cluster, *categorical):
+        if target in (asked.weights, asked.time, asked.exposure, *grouping, *asked.categorical):
             raise InputError(f"Column {target!r} is given two roles. It can have only one.")
-        labels = {*map(labelled_column, formula.factors), *formula.absorbed, group, cluster}
-        plain = [own for own in formula.factors if not labelled_column(own)]
+        labels = {*(own.labelled for own in formula.factors), *formula.absorbed, *grouping}
+        plain = [own for own in formula.factors if not own.labelled]
         plain += [formula.target, *formula.offsets]
-        amounts = {name for own in plain for name in columns_of(own.expression)} - {*categorical}
-        names = [*formula.columns, *filter(None, (group, cluster))]
-        wanted = {name: None if name in amounts else "category" for name in names}
-        kinds = (time, "time"), *((name, "number") for name in (weights, exposure, target))
-        wanted |= {name: kind for name, kind in kinds if name is not None}
-        named = frozenset(filter(None, labels))
-        return Uses(formula, weights, group, time, exposure, cluster, named, wanted)
+        amounts = {n for own in plain for n in columns_of(own.expression)} - {*asked.categorical}
+        wanted = {n: None if n in amounts else "category" for n in (*formula.columns, *grouping)}
+        return Uses(
+            **vars(replace(asked, target=target)),
+            formula=formula,
+            clusters=clusters,
+            labels=frozenset(filter(None, labels)),
+            wanted=wanted | replace(asked, group=None).kinds(target),  # a group may be a term too
+        )
 
     def complete(self, typed: pl.DataFrame) -> Any:
         present = np.ones(len(typed), bool)
@@ -101,7 +84,7 @@ class Uses:
             typed.select(map(typed.get_column, self.wanted)),
         )
         typed = typed[places] if len(places) < len(typed) else typed
-        _, counted = counted_rows(typed, self.formula.target_column, self.weights, self.exposure)
+        _, counted = counted_rows(typed, self.target, self.weights, self.exposure)
         return (typed, places) if counted.all() else (typed.filter(counted), places[counted])
 
 
@@ -200,7 +183,7 @@ def _check_rows(uses: Uses, census: Census, source: str) -> None:
             + f" Column {worst!r} lacks {census.blanks[worst]:,}."
             * bool(census.blanks[worst])
         )
-    low, high = census.ranges[target := uses.formula.target_column]
+    low, high = census.ranges[target := uses.target]
     if low == high:
         raise InputError(f"The target {target!r} is constant, so there is nothing to predict.")
 
@@ -210,18 +193,19 @@ def describe(
 ) -> tuple[Schema, dict[str, Column], dict[str, Any]]:
     """The schema, the columns of groups and clusters, and the summary's first entries."""
     _check_rows(uses, census, source.name)
-    (notes, warnings), target, header = remarks, uses.formula.target_column, plan.header
+    (notes, warnings), target, header = remarks, uses.target, plan.header
     needed = list(dict.fromkeys([*uses.formula.columns, *filter(None, [uses.exposure])]))
-    grouping = list(filter(None, (uses.group, uses.cluster)))
+    grouping = list(filter(None, (uses.group, *uses.clusters)))
     columns = {
         name: _column(name, census, _declared_order(name, header, source.data), warnings)
         for name in dict.fromkeys([*needed, *grouping])
     }
-    if uses.cluster and len(columns[uses.cluster].levels or columns[uses.cluster].recurring) < 2:
-        raise InputError(
-            f"There is only one cluster in {uses.cluster!r}. Clustered errors need at least 2, and "
-            "about 30 to be trusted: choose another column, or --se robust."
-        )
+    for name in uses.clusters:
+        if len(columns[name].levels or columns[name].recurring) < 2:
+            raise InputError(
+                f"There is only one cluster in {name!r}. Clustered errors need at least 2, and "
+                "about 30 to be trusted: choose another column, or --se robust."
+            )
     if split := [name for name in needed if len(plan.spellings[name].names(name)) > 1]:
         warnings.append(
             f"Of column {listing(split)} the formula takes only the numbers in the commonest unit, "
@@ -241,16 +225,10 @@ def describe(
         exposure=exposure,
         complete_cases=True,
     )
-    roles = {
-        uses.cluster: "clusters",
-        uses.group: "group",
-        uses.time: "time",
-        uses.weights: "weights",
-    }
-    roles |= {name: columns[name].kind for name in needed} | {
-        exposure: "exposure",
-        target: "target",
-    }
+    roles: dict[str | None, str] = dict.fromkeys(uses.clusters, "clusters")
+    roles |= {uses.group: "group", uses.time: "time", uses.weights: "weights"}
+    roles |= {name: columns[name].kind for name in needed}
+    roles |= {exposure: "exposure", target: "target"}
     if idle := census.read - census.incomplete - census.used:
         notes.append(f"rows of weight or exposure 0, left out: {idle:,}")
     summary = {

@@ -9,7 +9,7 @@ import polars as pl
 from foldfit.blocks.rows import Floats
 from foldfit.encoding.schema import Column, Schema, as_dates
 from foldfit.errors import InputError, listing, warn
-from foldfit.formulas.diagnosing import classical
+from foldfit.formulas.diagnosing import classical, differing
 from foldfit.formulas.inferring import f_test
 from foldfit.graph.fitted import Fitted
 from foldfit.tables import numbers
@@ -93,13 +93,13 @@ def _check_same_rows(smaller: Fitted, larger: Fitted) -> None:
         )
     kinds = {own.name: own.kind for own in larger.schema.columns}
     shared = [own.name for own in smaller.schema.columns if kinds.get(own.name) == own.kind]
-    ours, theirs = smaller.equation.columns, larger.equation.columns
+    ours = {name: smaller.equation.columns[name] for name in shared}
     if smaller.equation.rows != larger.equation.rows:
         raise InputError(
             f"The models used other rows, targets or weights: their values of {first['response']} "
             f"and {second['response']} or their weights differ. Fit both to the same."
         )
-    if changed := [n for n in shared if not math.isclose(ours[n], theirs[n], rel_tol=1e-6)]:
+    if changed := differing(ours, larger.equation.columns):
         raise InputError(f"The models used other rows: they differ in {listing(changed)}.")
 
 

@@ -26,6 +26,7 @@ _HIGHEST_EXACT_POWER = 64
 
 class Term(NamedTuple):
     text: str
+    factors: frozenset[Factor]
     node: Node
     names: list[str]
 
@@ -93,7 +94,9 @@ class Design(Terms):
         terms = []
         for term, own in self.by_term(kept):
             node = term.node if own.all() else Columns([term.node], np.flatnonzero(own))
-            terms += [Term(term.text, node, [*compress(term.names, own)])] * bool(own.any())
+            terms += [term._replace(node=node, names=[*compress(term.names, own)])] * bool(
+                own.any()
+            )
         return Design(terms)
 
 
@@ -131,6 +134,6 @@ def build_design(formula: Specification, builder: Builder) -> tuple[Design, dict
                 spanned = any(amounts == before and rest <= theirs for before, theirs in earlier)
                 references |= {own.column: own.levels[own.reference]} if spanned else {}
             parts.append(own.coded(contrasts=spanned) if isinstance(own, Labels) else own)
-        terms.append(Term(text, *reduce(_crossed, parts)))
+        terms.append(Term(text, frozenset(term), *reduce(_crossed, parts)))
         earlier.append((amounts, labels))
     return Design(terms), references

@@ -35,9 +35,9 @@ class Problem:
     l1_ratio: float
 
     @property
-    def has_errors(self) -> bool:
-        """Whether the usual theory gives its estimates a distribution."""
-        return (self.loss.is_quadratic or self.loss.log_link) and not self.alpha
+    def shows_intercept(self) -> bool:
+        """Fixed effects take its place."""
+        return self.intercept and not self.absorbed
 
     @property
     def is_least_squares(self) -> bool:
@@ -149,7 +149,9 @@ def _distinguishable(fit: LinearFit) -> Mask:
 
 def _check_not_absorbed(design: Design, fit: LinearFit, effects: list[str]) -> None:
     assert fit.equations
-    if lost := [term.text for term, own in design.by_term(fit.equations.varying) if not own.any()]:
+    varying = [term.factors for term, own in design.by_term(fit.equations.varying) if own.any()]
+    # The a of a*b is merely left out, as its interaction is what was wanted.
+    if lost := [t.text for t in design.terms if not any(t.factors <= own for own in varying)]:
         raise InputError(
             f"The fixed effects of {listing(effects)} absorb {listing(lost)}: nothing of it varies "
             "once they are taken out, so it has no coefficient. Remove it, or the effect."

@@ -13,8 +13,7 @@ from foldfit.blocks.rows import LARGEST_VALUE, Floats, Rows
 from foldfit.encoding.schema import Column, as_dates
 from foldfit.errors import InputError, suggestion
 from foldfit.formulas import curves
-from foldfit.formulas.census import labelled_column
-from foldfit.formulas.syntax import Call, Expression, Factor, Name, columns_of
+from foldfit.formulas.syntax import Call, Expression, Factor, Name, columns_of, unknown_coding
 from foldfit.formulas.table import Extras, Table
 from foldfit.graph.building import added
 from foldfit.graph.nodes import INPUT, Clip, Join, Lookup, Node
@@ -31,8 +30,20 @@ _DOMAINS = {
     "logit": "a logit needs a value between 0 and 1",
     "/": "it divides by 0",
 }
-_INVERSES = {"log": "exp", "log1p": "expm1", "logit": "plogis", "asinh": "sinh", "asin": "sin"}
-_INVERSES |= {second: first for first, second in _INVERSES.items() if second != "sin"}
+# A function's inverse, and the range of its values, beyond which the nearest end stands in.
+_INVERSES: dict[str, tuple[Any, ...]] = {
+    "log": ("exp",),
+    "log1p": ("expm1",),
+    "logit": ("plogis",),
+    "asinh": ("sinh",),
+    "sinh": ("asinh",),
+    "exp": ("log", 0.0),
+    "expm1": ("log1p", -1.0),
+    "plogis": ("logit", 0.0, 1.0),
+    "asin": ("sin", -math.pi / 2, math.pi / 2),
+    "sqrt": ("square", 0.0),
+    "square": ("sqrt", 0.0),
+}
 _COMPARISONS = ("<", "<=", ">", ">=", "==", "!=")
 _WHOLE_FACTORS = ["C", "offset", *curves.CURVES]
 _FUNCTIONS = ["I", "Q", "factor", *UNARY, "pmin", "pmax", *curves.SCALINGS, *_WHOLE_FACTORS]
@@ -154,7 +165,9 @@ class Builder:
             case Call(name, arguments, ()) if (
                 len(arguments) == (name in UNARY) + 2 * (name in BINARY) > 0
             ):
-                return Operation([self._number(own, text) for own in arguments], name)
+                # A comparison would hide that one of its sides is undefined.
+                make = self.number if name in _COMPARISONS else self._number
+                return Operation([make(own, text) for own in arguments], name)
             case Call(name, (value, *_)) if name in curves.SCALINGS:
                 return self._learned(curves.SCALINGS[name], expression, value, text)
             case Call(name) if name in _WHOLE_FACTORS:
@@ -193,7 +206,7 @@ class Builder:
 
     def factor(self, factor: Factor) -> Amounts | Labels:
         expression, text = factor.expression, factor.text
-        if column := labelled_column(factor):
+        if column := factor.labelled:
             return self._labels(f"C({column})", column, _reference(expression, text), text)
         if labels := self._category(expression):
             return self._labels(labels.name, labels.name, None, text)
@@ -236,9 +249,8 @@ def _undone(function: str, node: Node, known: list[Node], side: int, text: str) 
     if function in ("log", "log2", "log10") and (known or function != "log"):
         return Operation([*(known or [constant(float(function[3:]))]), node], "^")
     if function in _INVERSES:
-        return Operation([node], _INVERSES[function])
-    if function in ("sqrt", "square"):
-        return Operation([Clip([node], 0.0)], "square" if function == "sqrt" else "sqrt")
+        inverse, *ends = _INVERSES[function]
+        return Operation([Clip([node], *ends) if ends else node], inverse)
     if function == "^" and not side:
         return Operation([Clip([node], 0.0), Operation([constant(1.0), *known], "/")], "^")
     if function in ("-", "/") and side:
@@ -262,10 +274,7 @@ def _reference(call: Any, text: str) -> Any:
             return level
         case [Call("Treatment", arguments, keywords)]:
             return _reference(Call("C", (None, *arguments), keywords), text)
-    raise InputError(
-        f"{text} cannot be read. Levels are compared with one reference, as in C(g, ref='b') or "
-        "C(g, Treatment('b'))."
-    )
+    raise unknown_coding(text)
 
 
 def _place_of(level: Any, levels: list[str], text: str) -> int:

@@ -1,5 +1,6 @@
 """From a table and a formula to a fitted model, with all that is said of it."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -11,7 +12,6 @@ from foldfit.auto import describing
 from foldfit.auto.calibrating import calibrate
 from foldfit.auto.preparing import Prepared, read_test_file
 from foldfit.auto.summary import baseline_rmse, plain_json, test_figures, test_pictures
-from foldfit.blocks.copies import hash_rows
 from foldfit.blocks.rows import Floats, Rows
 from foldfit.encoding.dataset import Dataset, Tested
 from foldfit.encoding.schema import Schema
@@ -21,7 +21,7 @@ from foldfit.families.bounds import Bounds
 from foldfit.families.steps import Offset
 from foldfit.formulas import validating
 from foldfit.formulas.design import Design, build_design
-from foldfit.formulas.diagnosing import influence
+from foldfit.formulas.diagnosing import checksums, fingerprint, influence
 from foldfit.formulas.estimating import Estimate, Problem, identified
 from foldfit.formulas.factors import Builder, column_at, constant
 from foldfit.formulas.inferring import Inference, infer
@@ -37,7 +37,8 @@ from foldfit.tables.sources import Source
 
 _SHOWN_ROWS, _NAMED_ROWS, _WEIGHT_POINTS = 2000, 5, 50
 _INFLUENTIAL, _OUTLYING = 1.0, 0.01  # Cook's distance; the chance of so far a row among all
-_FEW_CLUSTERS, _OVERDISPERSED = 30, 1.5
+_FEW_CLUSTERS = 30
+_OVERDISPERSED, _BY_CHANCE = 1.5, 0.01  # times Poisson's variance; the chance of so much without
 _POSITIVE = Bounds(usual=(0.0, np.inf))
 
 
@@ -91,12 +92,8 @@ def _check_target(target: Node, loss: Loss, name: str, rows: Rows) -> None:
     loss.check(target.predict(rows.x), name)
 
 
-def _checksums(target: Node, extras: Extras, rows: Rows) -> tuple[int, Floats]:
-    """The same in any order of the rows."""
-    y = target.predict(rows.x)
-    # Rounded, since log(y) may differ in its last bit between machines.
-    hashes = hash_rows(np.column_stack([y, rows.all_weights]).astype(np.float32))
-    return int(hashes.sum()), (hashes / 2.0**64 - 0.5) @ rows.x[:, : extras.target]
+def _checksums(target: Node, rows: Rows) -> tuple[int, Floats]:
+    return checksums(target, rows.x, rows.all_weights)
 
 
 def _weights_along(table: Table) -> Floats | None:
@@ -153,20 +150,17 @@ def _influential(
         own = {
             key: picture[key][at] for key in ("row", "leverage", "studentized", "cooks_distance")
         }
-        far = (
-            loss.is_quadratic
-            and 2 * rows * stdtr(freedom - 1, -abs(own["studentized"])) < _OUTLYING
-        )
-        found += [own | {"notable": bool(far or distances[at] > _INFLUENTIAL)}] * bool(
-            distances[at]
-        )
+        chance = 2 * rows * stdtr(freedom - 1, -abs(own["studentized"]))
+        far = loss.is_quadratic and chance < _OUTLYING
+        if distances[at]:
+            found.append(own | {"notable": bool(far or distances[at] > _INFLUENTIAL)})
     return found
 
 
 def _coefficients(whole: Design, found: Estimate, inference: Inference | None) -> dict[str, Any]:
     """By term. One that was left out has NaN."""
     problem = found.problem
-    first = ["Intercept"] * (problem.intercept and not problem.absorbed)
+    first = ["Intercept"] * problem.shows_intercept
     labels = {name: name + " (column)" * (name in first) for name in whole.names()}
     places = {name: place for place, name in enumerate(problem.design.names(), 1)}
     values = {"coefficients": found.fit.estimates[:, 0]}
@@ -178,42 +172,54 @@ def _coefficients(whole: Design, found: Estimate, inference: Inference | None) -
     }
 
 
+def _cautions(found: Estimate, inference: Inference, figures: dict[str, Any]) -> Iterator[str]:
+    """Reasons to doubt the standard errors."""
+    from scipy.special import chdtrc
+
+    freedom = figures["residual_df"]
+    if not freedom:
+        yield "With as many coefficients as rows, nothing is left to show an error."
+        return
+    if inference.alone and figures["se"] == "robust" and not found.absorbed:
+        yield (
+            f"{inference.alone:,} rows each fix a coefficient alone, as the only row of a level "
+            "does. Their noise cannot be seen, so that coefficient's robust error is too small."
+        )
+    if (fewest := min(inference.clusters, default=_FEW_CLUSTERS)) < _FEW_CLUSTERS:
+        yield f"With only {fewest} clusters, the standard errors tend to be too small."
+    shown = inference.errors if found.problem.shows_intercept else inference.errors[1:]
+    if len(inference.clusters) > 1 and np.isnan(shown).any():
+        yield "Two-way clustering gives some terms a negative variance, and so no standard error."
+    if found.problem.loss.name == "poisson" and figures["se"] == "classical":
+        ratio = figures["pearson"] / freedom
+        if ratio > _OVERDISPERSED and chdtrc(freedom, figures["pearson"]) < _BY_CHANCE:
+            yield (
+                f"The counts vary {ratio:.3g} times as much as Poisson's, so the classical "
+                "standard errors are too small. Robust ones (--se robust) allow for that."
+            )
+
+
 def _remark(
     summary: dict[str, Any], whole: Design, found: Estimate, inference: Inference | None
 ) -> None:
-    notes, warnings, figures = summary["notes"], summary["warnings"], summary["inference"]
-    if lost := sorted({*whole.names()} - {*found.problem.design.names()}, key=whole.names().index):
+    warnings, figures = summary["warnings"], summary["inference"]
+    kept = set(found.problem.design.names())
+    if lost := [name for name in whole.names() if name not in kept]:
+        others = "earlier terms and the fixed effects" if found.absorbed else "earlier terms"
         warnings.append(
             f"The terms {listing(lost)} are redundant: each is constant, or a combination of "
-            "earlier terms"
-            + " and the fixed effects" * bool(found.absorbed)
-            + ". As in R, they are left out."
+            f"{others}. As in R, they are left out."
         )
     if not found.converged:
         warnings.append(
             "The fit did not converge, so it has no standard errors or p-values. Some terms may "
             "set apart rows whose targets are all 0."
         )
-    if not inference:
-        return
-    if idle := summary["rows_used"] - figures["rows"]:
-        notes.append(f"rows of a level whose targets are all 0, left out: {idle:,}")
-    if not figures["residual_df"]:
-        warnings.append("With as many coefficients as rows, nothing is left to show an error.")
-    elif inference.alone and figures["se"] == "robust" and not found.absorbed:
-        warnings.append(
-            f"{inference.alone:,} rows each fix a coefficient alone, as the only row of a level "
-            "does. Their noise cannot be seen, so that coefficient's robust error is too small."
-        )
-    if figures.get("clusters", _FEW_CLUSTERS) < _FEW_CLUSTERS:
-        notes.append(f"with only {figures['clusters']} clusters, the errors tend to be too small")
-    ratio = figures.get("pearson", 0) / max(figures["residual_df"], 1)
-    if (
-        found.problem.loss.name == "poisson"
-        and figures["se"] == "classical"
-        and ratio > _OVERDISPERSED
-    ):
-        notes.append(f"the counts vary {ratio:.3g} times as much as Poisson's: give --se robust")
+    if inference:
+        figures["cautions"] = list(_cautions(found, inference, figures))
+        warnings += figures["cautions"]
+        if idle := summary["rows_used"] - figures["rows"]:
+            summary["notes"].append(f"rows of a level whose targets are all 0, left out: {idle:,}")
 
 
 def _equation(
@@ -221,8 +227,6 @@ def _equation(
 ) -> Equation:
     schema, formula, known = table.schema, table.uses.formula, inference and inference.uncertainty
     extras, filled = Extras.after(schema), _filling(table.means)
-    checksums = table.blocks.map(partial(_checksums, scales.target, extras))
-    hashes, sums = map(sum, zip(*checksums, strict=True))
     return Equation(
         scales.target,
         scales.linear(found.node).reading(filled),
@@ -230,8 +234,7 @@ def _equation(
         replace(known, variance=known.variance.reading(filled)) if known else None,
         joined(*[constant(1.0)] * formula.intercept, *whole.parts),
         scales.offset or constant(0.0),
-        f"{hashes % 2**64:016x}",
-        {own.name: float(np.asarray(sums)[schema.slot_of[own.name]]) for own in schema.columns},
+        *fingerprint(table.blocks.map(partial(_checksums, scales.target)), schema),
         _weights_along(table),
     )
 
@@ -272,7 +275,7 @@ def _check_reversible(equation: Equation, sample: Dataset, response: str) -> Non
     """A square has two roots, and only the positive one comes back."""
     x, y = sample.sample.x, sample.sample.y
     scaled = equation.target.transform(np.hstack([x, y]))
-    back = equation.inverse.transform(np.hstack([x, scaled]))
+    back = equation.turned_back(x, scaled)[:, None]
     if (wrong := (back * y < 0) & (np.abs(y) > 1e-6 * np.abs(y).max())).any():
         raise InputError(
             f"The target {response} loses the sign of the value {y[wrong][0]:g}, so predictions "
@@ -289,7 +292,7 @@ def _fit(table: Table, request: Request) -> Fitted:
         by_fold = validating.fold_sums(problem, blocks, folding)
     whole = by_fold.total if by_fold else None
     found = identified(problem, blocks, whole, table.uses.formula.absorbed)
-    inference = infer(found, request.errors) if problem.has_errors and found.converged else None
+    inference = infer(found, request.errors) if request.errors.kind and found.converged else None
     equation = _equation(table, scales, problem.design, found, inference)
     prediction = scales.predicting(found.node).reading(_filling(table.means))
 
@@ -308,7 +311,8 @@ def _fit(table: Table, request: Request) -> Fitted:
 
     picture, figures["converged"] = _picture(table, equation, loss, inference), found.converged
     if inference:
-        figures |= {"se": request.errors, "cluster": table.uses.cluster} | inference.figures
+        figures |= {"se": request.errors.kind, "hc": request.errors.hc} | inference.figures
+        figures["clusters"] = dict(zip(table.uses.clusters, inference.clusters, strict=False))
         figures["influential"] = _influential(picture, figures, loss)
     summary |= {"formula": request.formula, "inference": figures}
     summary |= _coefficients(problem.design, found, inference)
@@ -371,6 +375,6 @@ def fit_formula(
     source: Source, request: Request, scratch: Path | None
 ) -> tuple[Fitted, Rows | None]:
     """Then some rows to plot, if the formula has one column."""
-    with opened(source, request.formula, request.cluster, request.options, scratch) as table:
+    with opened(source, request, scratch) as table:
         points = table.blocks.sample.rows.take(slice(_SHOWN_ROWS))
         return _fit(table, request), points if len(table.schema.columns) == 1 else None

@@ -16,6 +16,7 @@ from foldfit.families.absorbing import Absorbed, Coded, Within, absorbed_least_s
 from foldfit.families.steps import Curved, Working
 from foldfit.formulas.design import Design
 from foldfit.formulas.estimating import Estimate, least_squares
+from foldfit.formulas.request import Covariance
 from foldfit.formulas.table import Parts
 from foldfit.graph.building import added, level_sum
 from foldfit.graph.inference import Uncertainty
@@ -25,11 +26,12 @@ from foldfit.graph.terms import Operation
 from foldfit.linear.cholesky import inverse_root
 from foldfit.linear.fit import LinearFit
 from foldfit.linear.formula import Formula
-from foldfit.linear.sandwich import ClusterTotals, Scores, Scoring, Whitening, residuals_of, spreads
+from foldfit.linear.sandwich import ClusterTotals, Scores, Whitening, residuals_of, spreads
 from foldfit.linear.summary import Sums
 from foldfit.losses import Deviance, Loss
 
 ALONE = 1 - 1e-9  # a leverage above which a row fits itself, whatever its target
+_LEVERAGE_POWERS = 0, 0, 0.5, 1  # of 1 - leverage, by which HC0 to HC3 divide a residual
 _SUSPECTS = 20  # rows of the greatest influence that a pass brings back
 _POLISHED_ERROR, _MOST_POLISHING = 1e-13, 2 * 10**7  # of the root; rows times terms squared
 
@@ -40,7 +42,7 @@ class Survey(NamedTuple):
     squares: float
     alone: int
     products: Floats  # of the rows' scores, if the errors are robust
-    scores: Scores | None
+    scores: list[Scores]  # for each way of clustering
     suspects: Floats  # rows of `x`, after a column of their influence
 
     def merge(self, other: "Survey") -> "Survey":
@@ -48,7 +50,7 @@ class Survey(NamedTuple):
             self.squares + other.squares,
             self.alone + other.alone,
             self.products + other.products,
-            self.scores and other.scores and self.scores.merge(other.scores),
+            list(map(Scores.merge, self.scores, other.scores)),
             _most_suspect(np.vstack([self.suspects, other.suspects])),
         )
 
@@ -65,21 +67,22 @@ def _most_suspect(suspects: Floats) -> Floats:
 class _Surveying:
     formula: Formula
     whitening: Whitening
-    errors: str
+    errors: Covariance
     shares: dict[int, Floats]  # of leverage, by level of a fixed effect: enough to pick suspects
 
     def __call__(self, rows: Rows) -> Survey:
         weights, width = rows.all_weights, 1 + self.whitening.root.shape[1]
         (values, leverages), products = np.empty((2, len(rows))), np.zeros((width, width))
-        totals = ClusterTotals(rows, self.whitening) if self.errors == "cluster" else None
+        ways = () if rows.clusters is None else np.ascontiguousarray(rows.clusters.T)
+        totals = [ClusterTotals(replace(rows, clusters=own), self.whitening) for own in ways]
         for residuals in residuals_of(rows, self.formula, self.whitening):
             span, values[span], coordinates = residuals
             leverages[span] = weights[span] * np.einsum("ij,ij->i", coordinates, coordinates)
-            if totals:
-                totals.add(residuals)
-            elif self.errors == "robust":
-                pulls = weights[span] * values[span]
-                coordinates *= (pulls if self.shares else pulls / _room(leverages[span]))[:, None]
+            for own in totals:
+                own.add(residuals)
+            if self.errors.kind == "robust":
+                shrinkage = _room(leverages[span]) ** _LEVERAGE_POWERS[self.errors.hc]
+                coordinates *= (weights[span] * values[span] / shrinkage)[:, None]
                 products += coordinates.T @ coordinates
         for slot, shares in self.shares.items():
             leverages += weights * shares[rows.x[:, slot].astype(np.intp)]
@@ -87,9 +90,18 @@ class _Surveying:
         influence = squares * leverages / _room(leverages) ** 2
         chosen, alone = _greatest(influence), np.count_nonzero(leverages > ALONE)
         suspects = np.column_stack([influence[chosen], rows.x[chosen]])
-        return Survey(
-            float(squares.sum()), int(alone), products, totals.scores if totals else None, suspects
-        )
+        scores = [own.scores for own in totals]
+        return Survey(float(squares.sum()), int(alone), products, scores, suspects)
+
+
+def _surveyed(blocks: Parts, surveying: _Surveying) -> Survey:
+    """Equal numbers of parts are merged, since clusters' scores can grow with the rows."""
+    waiting: list[Survey] = []
+    for count, survey in enumerate(blocks.map(surveying), 1):
+        while count % 2 == 0:
+            survey, count = waiting.pop().merge(survey), count // 2
+        waiting.append(survey)
+    return reduce(Survey.merge, waiting)
 
 
 def _room(leverages: Floats) -> Floats:
@@ -134,13 +146,15 @@ def _whitening(linear: _Linear) -> Whitening:
 
 
 def _cluster_ranges(coded: Coded, rows: Rows) -> list[Any]:
-    """For each level, the least and the greatest of its rows' clusters."""
+    """For each level, the least and the greatest of its rows' clusters, in each way."""
     assert rows.clusters is not None
     found = []
     for slot, count in coded:
-        codes, ends = rows.x[:, slot].astype(np.intp), np.zeros((2, count), np.uint64)
-        np.maximum.at(ends[0], codes, ~rows.clusters)  # inverted, so that both merge alike
-        np.maximum.at(ends[1], codes, rows.clusters)
+        codes, ways = rows.x[:, slot].astype(np.intp), rows.clusters.T[:2]
+        ends = np.zeros((2, len(ways), count), np.uint64)
+        for low, high, clusters in zip(*ends, ways, strict=True):
+            np.maximum.at(low, codes, ~clusters)  # inverted, so that both merge alike
+            np.maximum.at(high, codes, clusters)
         found.append(ends)
     return found
 
@@ -153,7 +167,7 @@ def _free_effects(found: Estimate) -> int:
     ends = next(ranges)
     for later in ranges:
         ends = list(map(np.maximum, ends, later))
-    crossing = [n for n, (low, high) in enumerate(ends) if (~low < high).any()]
+    crossing = [n for n, (low, high) in enumerate(ends) if (~low < high).any(axis=1).all()]
     return found.absorbed.levels.rank(crossing)
 
 
@@ -175,6 +189,7 @@ def _variance(
         return added(*parts, constant=whitening.constant**2), True
     effects, (shares, vectors, exact) = absorbed.effects.by_slot, absorbed.levels.inverse()
     for own, mass, effect in zip(shares, absorbed.levels.masses, effects.values(), strict=True):
+        own[mass == 0] = np.nan  # a level that was left out
         own[-1] = mass @ effect**2 / mass.sum() / (noise or 1)  # an unseen level's is unknown
     if vectors:
         node, *others = (Lookup([INPUT], [s], [v]) for s, v in zip(effects, vectors, strict=True))
@@ -234,10 +249,19 @@ class Inference(NamedTuple):
     figures: dict[str, Any]
     suspects: Floats  # rows of `x`
     alone: int
+    clusters: list[int]  # their number, in each way
 
 
-def infer(found: Estimate, errors: str) -> Inference:
-    """Robust errors are HC3, or HC1 beside fixed effects. Clustered errors of a deviance take its
+def _clustered(scores: list[Scores], rows: int, parameters: int) -> Floats:
+    """With two ways: the one's covariance plus the other's, less that of their intersection
+    (Cameron, Gelbach and Miller, 2011). All three allow for the fewer clusters, as in fixest."""
+    fewest = min(len(own.sums) for own in scores)
+    first, *others = (own.products(rows, parameters, fewest) for own in scores)
+    return first + others[0] - others[1] if others else first
+
+
+def infer(found: Estimate, errors: Covariance) -> Inference:
+    """Robust errors are those of R's sandwich package. Clustered errors of a deviance take its
     observed curvature, as statsmodels' do."""
     problem, loss, linear = found.problem, found.problem.loss, _linearised(found, Working)
     fit, absorbed, whitening = linear.fit, linear.absorbed, _whitening(linear)
@@ -246,7 +270,7 @@ def infer(found: Estimate, errors: str) -> Inference:
     if absorbed:
         pairs = zip(problem.absorbed, absorbed.levels.masses, strict=True)
         shares = {slot: 1 / np.where(mass > 0, mass, np.inf) for (slot, _), mass in pairs}
-    survey = linear.blocks.reduce(_Surveying(fit.formula, whitening, errors, shares))
+    survey = _surveyed(linear.blocks, _Surveying(fit.formula, whitening, errors, shares))
     rows, slopes = fit.equations.summary.rows, whitening.root.shape[1]
     parameters = slopes + (absorbed.levels.rank() if absorbed else problem.intercept)
     freedom, poisson = rows - parameters, isinstance(loss, Deviance) and loss.power == 1
@@ -258,18 +282,18 @@ def infer(found: Estimate, errors: str) -> Inference:
 
     tested: int | None = freedom
     covariance, scores = dispersion * np.eye(1 + slopes), survey.scores
-    if errors != "classical" and not freedom:
+    if errors.kind != "classical" and not freedom:
         covariance *= np.nan
-    elif errors == "robust":
-        covariance = survey.products * (rows / freedom if absorbed else 1)
+    elif errors.kind == "robust":
+        covariance = survey.products * (rows / freedom if errors.hc == 1 else 1)
     elif scores:
         if loss.log_link and not poisson:
             whitening = _whitening(curved := _linearised(found, Curved))
-            scores = curved.blocks.reduce(Scoring(curved.fit.formula, whitening))
-        covariance = scores.products(
-            rows, slopes + _free_effects(found) if absorbed else parameters
-        )
-        figures["clusters"], tested = len(scores.sums), len(scores.sums) - 1
+            surveying = _Surveying(curved.fit.formula, whitening, errors, {})
+            scores = _surveyed(curved.blocks, surveying).scores
+        charged = slopes + _free_effects(found) if absorbed else parameters
+        covariance = _clustered(scores, rows, charged)
+        tested = min(len(own.sums) for own in scores) - 1
     tested = None if loss.log_link else tested
     figures["test_df"] = tested
     if slopes == problem.design.count > 0 and np.isfinite(covariance).all():
@@ -278,5 +302,7 @@ def infer(found: Estimate, errors: str) -> Inference:
     uncertainty = Uncertainty(
         variance, float(np.nan_to_num(dispersion)), freedom, parameters, exact
     )
-    found_errors = spreads(whitening.estimates, covariance)
-    return Inference(found_errors, uncertainty, figures, survey.suspects[:, 1:], survey.alone)
+    sizes, clusters = spreads(whitening.estimates, covariance), [len(own.sums) for own in scores]
+    if len(clusters) > 1:  # a difference of covariances can give a variance under 0
+        sizes[sizes == 0] = np.nan
+    return Inference(sizes, uncertainty, figures, survey.suspects[:, 1:], survey.alone, clusters)

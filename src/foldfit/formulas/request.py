@@ -1,12 +1,13 @@
 """What was asked of a formula, checked before any row is read."""
 
+import re
 from dataclasses import dataclass, replace
 from typing import Any
 
 from foldfit.auto.options import Options, as_flag
 from foldfit.errors import InputError, check_amount
 from foldfit.formulas.syntax import parse
-from foldfit.tables.table import fold_name
+from foldfit.tables.table import Header, fold_name
 
 _INSTEAD = {
     "text": "a column's words are not terms. Fit with --target, or add a column for each word",
@@ -17,13 +18,53 @@ _INSTEAD = {
     "penalty": "give --alpha, and write scale(x) to standardise a column",
 }
 _PENALTIES = ("alpha", "l1_ratio")
+_ROBUST = {f"hc{number}": number for number in range(4)}
+
+
+@dataclass(frozen=True)
+class Covariance:
+    """The kind of standard errors."""
+
+    kind: str | None  # "classical", "robust" or "cluster"; None if the fit has none
+    hc: int = 0  # of robust errors: which of MacKinnon and White's HC0 to HC3
+    by: str = ""  # the columns of clusters, as they were typed
+
+    @staticmethod
+    def of(asked: Any, group: str | None, *, absorbed: bool) -> "Covariance":
+        if asked is None:
+            return Covariance("cluster", by=group) if group else Covariance("classical")
+        kind, colon, by = map(str.strip, str(asked).partition(":"))
+        kind = kind.lower()
+        if kind == "cluster" and (by := by or group or ""):
+            return Covariance(kind, by=by)
+        if colon or kind not in ("classical", "robust", *_ROBUST):
+            raise InputError(
+                f"--se must be classical, robust or cluster:COL, not {asked!r}. It may also be one "
+                "of hc0 to hc3, or cluster:COL,COL."
+            )
+        if kind == "classical":
+            return Covariance(kind)
+        hc = _ROBUST.get(kind, 1 if absorbed else 3)
+        if absorbed and hc > 1:
+            raise InputError(
+                f"--se {asked} cannot go with fixed effects after |. Give hc1, or write them as "
+                "terms, as in C(firm)."
+            )
+        return Covariance("robust", hc)
+
+    def columns(self, header: Header) -> list[str]:
+        """Those of the clusters. A name may itself hold a comma or a plus."""
+        names = [self.by] if header.match(self.by) else re.split("[,+]", self.by)
+        found = list(dict.fromkeys(header.find(n.strip(), "--se") for n in names if self.by))
+        if len(found) > 2:
+            raise InputError(f"Errors are clustered by one column or two, not by {self.by!r}.")
+        return found
 
 
 @dataclass(frozen=True)
 class Request:
     formula: str
-    errors: str  # "classical", "robust" or "cluster"
-    cluster: str | None
+    errors: Covariance
     alpha: float
     l1_ratio: float
     options: Options
@@ -60,12 +101,11 @@ class Request:
                 f"{'--se' if asked else 'Fixed effects after |'} cannot go with {what}, only with "
                 "least squares or the poisson, gamma or tweedie loss, and no --alpha."
             )
-        kind, cluster = _errors(asked, options.group)
+        errors = Covariance.of(asked, options.group, absorbed=bool(formula.absorbed))
+        errors = errors if has_errors else Covariance(None)
         names = frozenset([formula.target_column, *formula.columns])
         options = replace(options, reading=replace(options.reading, names=names))
-        return Request(
-            " ".join(text.split("\n")), kind, cluster if has_errors else None, alpha, share, options
-        )
+        return Request(" ".join(text.split("\n")), errors, alpha, share, options)
 
 
 def _check_unused(options: Options) -> None:
@@ -75,12 +115,3 @@ def _check_unused(options: Options) -> None:
         name = unused[0] if unused else "models"
         instead = _INSTEAD.get(name, "a formula is fitted as it is written, with no search")
         raise InputError(f"{as_flag(name)} does not go with --formula: {instead}.")
-
-
-def _errors(asked: Any, group: str | None) -> tuple[str, str | None]:
-    kind, colon, column = map(str.strip, str("cluster" if asked is None else asked).partition(":"))
-    if kind.lower() == "cluster" and (column or group):
-        return "cluster", column or group
-    if asked is None or (kind.lower() in ("classical", "robust") and not colon):
-        return "classical" if asked is None else kind.lower(), None
-    raise InputError(f"--se must be classical, robust or cluster:COL, not {asked!r}.")

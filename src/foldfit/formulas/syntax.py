@@ -8,6 +8,7 @@ import ast
 import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import reduce
 from typing import Any
 
 from formulaic.errors import FormulaicError
@@ -35,8 +36,6 @@ _OPERATORS: dict[type, str] = {
     ast.GtE: ">=",
     ast.Eq: "==",
     ast.NotEq: "!=",
-    ast.BitAnd: "*",
-    ast.BitOr: "pmax",
 }
 _CONSTANTS = {"TRUE": True, "True": True, "FALSE": False, "False": False}
 _SYNONYMS = {
@@ -80,10 +79,25 @@ def is_call(expression: Expression, function: str) -> bool:
     return isinstance(expression, Call) and expression.function == function
 
 
+def unknown_coding(text: str) -> InputError:
+    return InputError(
+        f"{text} cannot be read. Levels are only ever compared with one reference, as in "
+        "C(g, ref='b') or C(g, Treatment('b')): there are no sum, Helmert or polynomial contrasts."
+    )
+
+
 @dataclass(frozen=True)
 class Factor:
     expression: Expression
     text: str = field(compare=False)  # as it was typed
+
+    @property
+    def labelled(self) -> str | None:
+        """The column of C(column, ...)."""
+        match self.expression:
+            case Call("C", (Name(column), *_)):
+                return str(column)
+        return None
 
 
 @dataclass(frozen=True)
@@ -131,6 +145,7 @@ class _CallReader:
         if len(self.text) > _LONGEST_CALL:
             raise InputError(f"A call in a formula has at most {_LONGEST_CALL:,} characters.")
         code = _WORD.sub(self._set_aside, self.text).replace("^", "**")
+        code = re.sub(r"\|\|?", " or ", re.sub("&&?", " and ", code))  # which bind last, as in R
         try:
             tree = ast.parse(" ".join(code.split()), mode="eval")
         except (SyntaxError, ValueError, MemoryError, RecursionError):
@@ -159,7 +174,7 @@ class _CallReader:
             raise
 
     def _call(self, name: str, arguments: tuple[Any, ...], keywords: Any) -> Expression:
-        name, plain = _SYNONYMS.get(name, name), len(arguments) == 1 and not keywords
+        plain = len(arguments) == 1 and not keywords
         if name == "c" and not keywords:
             return arguments
         if name == "Q" and plain and isinstance(arguments[0], str):
@@ -184,9 +199,20 @@ class _CallReader:
                 return Call(_OPERATORS[type(operator)], each(left, right))
             case ast.Compare(left, [comparison], [right]) if type(comparison) in _OPERATORS:
                 return Call(_OPERATORS[type(comparison)], each(left, right))
+            case ast.BoolOp(joint, operands) if depth + len(operands) < _DEEPEST:
+                combine = "pmin" if isinstance(joint, ast.And) else "pmax"
+                truths = (Call("!=", (own, 0.0)) for own in each(*operands))
+                return Call(">", (reduce(lambda *pair: Call(combine, pair), truths), 0.0))
             case ast.Call(ast.Name(key), arguments, keywords):
-                named = tuple((self._name(own.arg), *each(own.value)) for own in keywords)
-                return self._call(self._name(key), each(*arguments), named)
+                name = _SYNONYMS.get(self._name(key), self._name(key))
+                first = each(*arguments[:1])
+                try:
+                    named = tuple((self._name(own.arg), *each(own.value)) for own in keywords)
+                    return self._call(name, first + each(*arguments[1:]), named)
+                except InputError:  # what follows the column of C(g, Sum) is no column
+                    if name == "C":
+                        raise unknown_coding(self.text) from None
+                    raise
         raise self._refusal()
 
 
@@ -268,15 +294,14 @@ class _Reader:
 
 
 def _absorbed(term: tuple[Factor, ...]) -> str:
-    expression = term[0].expression
-    if isinstance(expression, Call) and expression.function == "C" and expression.arguments:
-        expression = expression.arguments[0]
-    if len(term) > 1 or not isinstance(expression, Name):
+    plain = term[0].expression
+    name = plain.column if isinstance(plain, Name) else term[0].labelled
+    if len(term) > 1 or name is None:
         raise InputError(
             f"After | come plain columns, not {':'.join(own.text for own in term)!r}. For an "
             "effect of each combination, add a column that names it."
         )
-    return expression.column
+    return name
 
 
 def parse(

@@ -1,7 +1,8 @@
 """The rows that a formula can use, as blocks. As in R, one with a missing cell is left out.
 
 A block's `x` is the schema's matrix followed by four columns of bookkeeping, so that a step which
-drops or reweights rows carries them along. `Extras` says which.
+drops or reweights rows carries them along. `Extras` says which. Its `clusters` have a column
+for each way of clustering and, if there are two, a third for their intersection.
 """
 
 from collections.abc import Callable, Iterable, Iterator
@@ -16,8 +17,8 @@ import polars as pl
 
 from foldfit.auto.options import LEAVE_ONE_OUT, Options
 from foldfit.bases import Terms
+from foldfit.blocks.copies import Hashes, hash_column, label_equal, mix, salts
 from foldfit.blocks.copies import copies_arise_by_chance as by_chance
-from foldfit.blocks.copies import hash_column, label_equal, mix, salts
 from foldfit.blocks.rows import Floats, Rows
 from foldfit.blocks.threads import parallel_map, spans
 from foldfit.blocks.workers import Budget, Piece, Workers, workers_at
@@ -29,6 +30,7 @@ from foldfit.encoding.schema import Column, Schema, as_numbers
 from foldfit.families.blocks import Blocks, Reduction
 from foldfit.families.steps import Step
 from foldfit.formulas.census import Census, Uses, describe, numbered
+from foldfit.formulas.request import Request
 from foldfit.graph.neighbours import Rule
 from foldfit.graph.nodes import Node
 from foldfit.linear.fit import LinearFit
@@ -63,10 +65,13 @@ def layout_of(x: Floats, schema: Schema) -> Layout:
     return Layout(x[:, extras.unit].astype(np.uint64), unit=unit)
 
 
+def draws_of(x: Floats, schema: Schema) -> Hashes:
+    return mix(x[:, Extras.after(schema).place].astype(np.uint64))
+
+
 def as_dataset(rows: Rows, schema: Schema) -> Dataset:
     places = rows.x[:, Extras.after(schema).place].astype(np.intp)
-    draws = mix(places.astype(np.uint64))
-    return Dataset(rows, schema.slots, layout_of(rows.x, schema), draws, places)
+    return Dataset(rows, schema.slots, layout_of(rows.x, schema), draws_of(rows.x, schema), places)
 
 
 def _run(steps: tuple[Step, ...], job: Job, rows: Rows) -> Any:
@@ -149,7 +154,7 @@ class _Encoder:
     def _keys(self, columns: Iterable[Floats], count: int) -> Any:
         keys = np.zeros(count, np.uint64)
         for values, salt in zip(
-            columns, salts(len(self.schema.owners) + 1, self.seed), strict=False
+            columns, salts(len(self.schema.owners) + 2, self.seed), strict=False
         ):
             hash_column(values, salt, keys)
         return mix(keys)
@@ -163,7 +168,8 @@ class _Encoder:
 
         times = as_numbers(typed[uses.time]) if uses.time else None
         weights = np.array(typed[uses.weights].to_numpy()) if uses.weights else None
-        clusters = np.empty(len(typed), np.uint64) if uses.cluster else None
+        ways = [[name] for name in uses.clusters] + [uses.clusters] * (len(uses.clusters) > 1)
+        clusters = np.empty((len(ways), len(typed)), np.uint64)
 
         def fill(span: slice) -> None:
             part, count = x[:, span], span.stop - span.start
@@ -176,11 +182,11 @@ class _Encoder:
             keys = self._keys([values[uses.group][span]] if uses.group else told, count)
             # A float holds 52 bits of a key exactly.
             part[extras.unit] = keys >> np.uint64(12) if times is None else times[span]
-            if clusters is not None:
-                clusters[span] = self._keys([values[uses.cluster or ""][span]], count)
+            for way, names in zip(clusters, ways, strict=True):
+                way[span] = self._keys([values[name][span] for name in names], count)
 
         parallel_map(fill, spans(len(typed), _PART_ROWS // 4))
-        return Rows(x.T, x[extras.target, :, None], weights, clusters)
+        return Rows(x.T, x[extras.target, :, None], weights, clusters.T if ways else None)
 
     def of_piece(self, plan: Plan, starts: list[int], job: Job, number: int, cells: Cells) -> Any:
         typed, places = self.uses.usable(numbered(Parsed(plan, number, cells).typed(plan)))
@@ -233,14 +239,12 @@ def _count(uses: Uses, plan: Plan, number: int, cells: Cells) -> Census:
 
 
 @contextmanager
-def opened(
-    source: Source, formula: str, cluster: str | None, options: Options, scratch: Path | None
-) -> Iterator[Table]:
+def opened(source: Source, request: Request, scratch: Path | None) -> Iterator[Table]:
     """In memory if the table fits there, and otherwise read again for each pass."""
-    found: list[Uses] = []
+    options, found = request.options, list[Uses]()
 
     def ask(header: Any) -> Plan:
-        found.append(Uses.of(header, formula, cluster, options))
+        found.append(Uses.of(header, request))
         return Plan(header, found[-1].wanted, options.reading)
 
     budget, spread = Budget.of(options.memory), is_dask_frame(source.data)

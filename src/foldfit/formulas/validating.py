@@ -15,14 +15,13 @@ from foldfit.auto import policy
 from foldfit.auto.options import LEAVE_ONE_OUT
 from foldfit.auto.training import check_folds
 from foldfit.blocks import progress
-from foldfit.blocks.copies import mix
 from foldfit.blocks.rows import Floats, Folds, Indices, Rows
 from foldfit.encoding.schema import Schema
 from foldfit.errors import FoldfitWarning, InputError
 from foldfit.formulas.design import Design
 from foldfit.formulas.estimating import Problem, estimate
 from foldfit.formulas.inferring import ALONE
-from foldfit.formulas.table import Extras, Parts, joined, layout_of
+from foldfit.formulas.table import Extras, Parts, draws_of, joined, layout_of
 from foldfit.graph.building import formula_node
 from foldfit.graph.inference import Equation
 from foldfit.graph.nodes import Node
@@ -75,8 +74,8 @@ class Folding:
         return _taken(rows, labels < fold if self.schema.time else labels != fold)
 
     def testing(self, share: float, rows: Rows) -> Rows:
-        draws = mix(rows.x[:, Extras.after(self.schema).place].astype(np.uint64))
-        return _taken(rows, (self.labels(rows) >= self.first) & (draws <= share * 2.0**64))
+        drawn = draws_of(rows.x, self.schema) <= share * 2.0**64
+        return _taken(rows, (self.labels(rows) >= self.first) & drawn)
 
 
 def _taken(rows: Rows, kept: Any) -> Rows:
@@ -185,20 +184,18 @@ def leaves_out_exactly(problem: Problem, schema: Schema, folds: int | None) -> b
     return folds == LEAVE_ONE_OUT and plain and len(problem.absorbed) < 2
 
 
-def _sampled(share: float, place: int, rows: Rows) -> Rows:
-    return _taken(rows, mix(rows.x[:, place].astype(np.uint64)) <= share * 2.0**64)
+def _sampled(share: float, schema: Schema, rows: Rows) -> Rows:
+    return _taken(rows, draws_of(rows.x, schema) <= share * 2.0**64)
 
 
 def left_out(equation: Equation, blocks: Parts, schema: Schema) -> tuple[Floats, Floats]:
     """Without a row, its residual r is r / (1 - leverage). One that alone fixes a coefficient has
     no such prediction."""
     assert equation.uncertainty
-    extras, share = (
-        Extras.after(schema),
-        1.0 if blocks.whole is not None else _MOST_ROWS / blocks.count,
-    )
-    x = joined([*blocks.map(partial(_sampled, share, extras.place))]).x
+    extras = Extras.after(schema)
+    share = 1.0 if blocks.whole is not None else _MOST_ROWS / blocks.count
+    x = joined([*blocks.map(partial(_sampled, share, schema))]).x
     leverages = x[:, extras.weight] * equation.uncertainty.variance.predict(x)
     y, linear = equation.target.predict(x), equation.linear.predict(x)
     unseen = y - (y - linear) / np.where(leverages > ALONE, np.nan, 1 - leverages)
-    return x, equation.inverse.predict(np.column_stack([x[:, : extras.target], unseen]))
+    return x, equation.turned_back(x[:, : extras.target], unseen)

@@ -8,6 +8,8 @@ from foldfit.blocks.rows import Floats
 from foldfit.errors import InputError, check_level, warn
 from foldfit.graph.nodes import Node
 
+_ROUNDING = 1e-12  # of a value near 0 that is turned back and forth
+
 
 @dataclass(frozen=True)
 class Uncertainty:
@@ -44,6 +46,16 @@ class Equation:
     columns: dict[str, float]  # a checksum of each predictor in those rows
     weights: Floats | None = None  # of a weighted one-column curve: 2 x points, along the column
 
+    def turned_back(self, x: Floats, values: Floats) -> Floats:
+        """From the fitted scale to the user's units."""
+        return self.inverse.predict(np.column_stack([x, values]))
+
+    def attainable(self, x: Floats, values: Floats) -> Floats:
+        """The nearest that the target can be on the fitted scale, as 0 for a negative root."""
+        again = self.target.predict(np.column_stack([x, self.turned_back(x, values)]))
+        moved = np.isfinite(again) & ~np.isclose(again, values, atol=_ROUNDING)
+        return np.where(moved, again, values)
+
     def weights_at(self, x: Floats) -> Floats:
         """Between the training rows' weights. A power law, such as 1 / x^2, is followed exactly."""
         if self.weights is None:
@@ -71,8 +83,8 @@ class ClassicalIntervals:
                 "The model has weights, and some rows have none: their intervals are for weight 1."
             )
         half = equation.uncertainty.half_widths(x, level, np.where(weights > 0, weights, 1.0))
-        centre = equation.linear.predict(x)
-        ends = [equation.inverse.predict(np.column_stack([x, centre + h])) for h in (-half, half)]
+        centre = equation.attainable(x, equation.linear.predict(x))
+        ends = [equation.turned_back(x, centre + h) for h in (-half, half)]
         lower, upper = np.minimum(*ends), np.maximum(*ends)
         # Past a pole of the inverse, as that of 1/y has at 0, an end is unbounded.
         above, below = predictions < lower, predictions > upper

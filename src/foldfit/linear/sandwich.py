@@ -61,9 +61,12 @@ class Scores(NamedTuple):
         add_rows(which, np.ones(len(which)), np.vstack([self.sums, other.sums]), sums)
         return Scores(clusters[firsts], sums)
 
-    def products(self, rows: int, parameters: int) -> Floats:
-        """With the usual allowance for few clusters and rows: G / (G - 1) (n - 1) / (n - k)."""
-        count = len(self.sums)
+    def products(self, rows: int, parameters: int, count: int | None = None) -> Floats:
+        """With the usual allowance for few clusters and rows: G / (G - 1) (n - 1) / (n - k).
+
+        G is their number, unless `count` gives another.
+        """
+        count = count or len(self.sums)
         allowance = count / max(count - 1, 1) * (rows - 1) / (rows - parameters)
         return np.asarray(self.sums.T @ self.sums * allowance)
 

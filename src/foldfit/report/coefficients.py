@@ -69,13 +69,9 @@ def _digits(value: float | None, digits: int) -> str:
 def _chance(value: float | None) -> str:
     if value is None:
         return ""
-    return (
-        f"<{_LEAST_P:g}"
-        if value < _LEAST_P
-        else f"{value:.4f}"
-        if value >= 1e-3
-        else f"{value:.1e}"
-    )
+    if value < _LEAST_P:
+        return f"<{_LEAST_P:g}"
+    return f"{value:.4f}" if value >= 1e-3 else f"{value:.1e}"
 
 
 def printed(summary: dict[str, Any]) -> list[list[str]]:
@@ -85,17 +81,8 @@ def printed(summary: dict[str, Any]) -> list[list[str]]:
     for term, estimate, error, ratio, chance, lower, upper in coefficients(summary).iter_rows():
         t = "" if ratio is None else f"{ratio:.3f}" if abs(ratio) < 1e5 else f"{ratio:.3g}"
         value = "redundant" if estimate is None else _digits(estimate, 6)
-        rows.append(
-            [
-                term,
-                value,
-                _digits(error, 4),
-                t,
-                _chance(chance),
-                _digits(lower, 4),
-                _digits(upper, 4),
-            ]
-        )
+        ends = _digits(lower, 4), _digits(upper, 4)
+        rows.append([term, value, _digits(error, 4), t, _chance(chance), *ends])
     used = [n for n in range(len(rows[0])) if n < 2 or any(row[n] for row in rows[1:])]
     return [[row[n] for n in used] for row in rows]
 
@@ -125,17 +112,12 @@ def _errors(summary: dict[str, Any]) -> str:
         reason = "a penalty biases the estimates" if figures["alpha"] else reason
         reason = reason if figures["converged"] else "the fit did not converge"
         return f"No standard errors or tests: {reason}."
+    if figures["se"] == "robust":
+        return f"Standard errors: robust (HC{figures['hc']})."
     if figures["se"] == "cluster":
-        kind = (
-            f"clustered by {figures['cluster']} ({figures['clusters']:,} clusters)"
-            if "clusters" in figures
-            else "clustered"
-        )
-    else:
-        kind = figures["se"] + f" (HC{1 if figures['absorbed'] else 3})" * (
-            figures["se"] == "robust"
-        )
-    return f"Standard errors: {kind}."
+        ways = [f"by {name} ({count:,} clusters)" for name, count in figures["clusters"].items()]
+        return f"Standard errors: clustered {' and '.join(ways)}."
+    return "Standard errors: classical."
 
 
 def _fit(figures: dict[str, Any]) -> Iterator[str]:
@@ -200,7 +182,7 @@ def _paper_notes(summary: dict[str, Any]) -> str:
     if "formula" not in summary:
         return "No tests: the model was not written down beforehand as a formula."
     heading = f"{method(summary)} of {summary['inference']['response']}, {rows_used(summary)}"
-    return " ".join([heading, *table_notes(summary)])
+    return " ".join([heading, *table_notes(summary), *summary["inference"].get("cautions", [])])
 
 
 def _as_markdown(text: str) -> str:
