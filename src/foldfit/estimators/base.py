@@ -12,6 +12,8 @@ from foldfit.blocks.paths import Path
 from foldfit.blocks.rows import Floats, Matrix, Rows, SeparateColumns, check_finite
 from foldfit.errors import InputError
 
+_MANY_ROWS, _MOST_COLUMNS = 50_000, 2000  # of a frame whose columns are read where they lie
+
 
 class Offer(NamedTuple):
     """A path that answers some of the settings that it was asked about."""
@@ -154,7 +156,7 @@ def _finite(x: Matrix) -> Matrix:
 
 def _separate_columns(X: Any) -> SeparateColumns | None:
     """A large data frame's columns, if making one array of them would take a copy."""
-    if not hasattr(X, "columns") or X.shape[0] < 50_000 or not 0 < X.shape[1] <= 2000:
+    if not hasattr(X, "columns") or X.shape[0] < _MANY_ROWS or not 0 < X.shape[1] <= _MOST_COLUMNS:
         return None
     if hasattr(X, "iloc") and np.may_share_memory(X.iloc[:2].to_numpy(), X.iloc[:2, 0].to_numpy()):
         return None

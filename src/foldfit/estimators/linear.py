@@ -40,6 +40,9 @@ from foldfit.linear.reweighted import fit_each_target
 from foldfit.linear.tuning import cross_validated_penalty
 from foldfit.losses import Loss, Pinball, parse_loss
 
+# BLAS's threads slow small decompositions, and by a hundred times on a busy machine.
+_ONE_THREAD_TERMS = range(33, 400)
+
 
 class _Unavailable(InputError, AttributeError):
     """An AttributeError too, as scikit-learn asks `hasattr` whether a method applies."""
@@ -197,8 +200,7 @@ class LinearRegressor(Regressor):
             check_term_count(f"The {loss.name} loss", terms.count)
         if self.solver != "direct" or (is_auto(self.alpha) and is_sparse(rows.x) and not l1_ratio):
             check_term_count("Gradient descent, or alpha='auto' on sparse X,", terms.count)
-        # BLAS's threads slow small decompositions, and by a hundred times on a busy machine.
-        with one_blas_thread() if 32 < terms.count < 400 else nullcontext():
+        with one_blas_thread() if terms.count in _ONE_THREAD_TERMS else nullcontext():
             self._keep(self._solve(rows, terms, searched))
         redundant = not self.alpha_ and len(rows) > terms.count and self._fitted[0].redundant
         if np.any(redundant):

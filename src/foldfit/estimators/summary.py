@@ -77,11 +77,10 @@ def _notes(fit: LinearFit, target: int) -> list[str]:
             f"Residual SD {fit.residual_sd[target]:.6g} {freedom}. R² {fit.r_squared[target]:.6g}."
         )
     if fit.alpha:
+        remedy = " Fit with alpha=0 to get them." * (fit.loss.is_quadratic or fit.loss.log_link)
         notes.append(
             "The penalty biases the estimates, so classical standard errors, t and p values are "
-            "not valid and are left out."
-            + " Fit with alpha=0 to get them."
-            * (fit.loss.is_quadratic or fit.loss.log_link)
+            f"not valid and are left out.{remedy}"
         )
     elif not fit.converged:
         notes.append("Descent stopped short of the least loss, so no errors or tests are shown.")

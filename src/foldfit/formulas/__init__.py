@@ -1,6 +1,6 @@
 """A model that the user writes down, with the inference that searching would spoil.
 
-request     the options that go with one
+request     the options that go with one, such as the kind of standard errors
 syntax      text -> terms of factors, by formulaic's parser. Nothing in a formula is run
 table       the complete rows that it needs, as blocks; their `census` gives the schema
 factors     an expression -> nodes; `curves` has the polynomials and splines

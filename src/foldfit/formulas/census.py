@@ -79,10 +79,8 @@ class Uses(Asked):
 
     def usable(self, typed: pl.DataFrame) -> tuple[pl.DataFrame, Indices]:
         """The complete rows whose weight and exposure are above zero, and their places."""
-        places, typed = (
-            np.flatnonzero(self.complete(typed)),
-            typed.select(map(typed.get_column, self.wanted)),
-        )
+        places = np.flatnonzero(self.complete(typed))
+        typed = typed.select(map(typed.get_column, self.wanted))
         typed = typed[places] if len(places) < len(typed) else typed
         _, counted = counted_rows(typed, self.target, self.weights, self.exposure)
         return (typed, places) if counted.all() else (typed.filter(counted), places[counted])
@@ -177,11 +175,10 @@ def _column(name: str, census: Census, order: list[str], warnings: list[str]) ->
 def _check_rows(uses: Uses, census: Census, source: str) -> None:
     if census.used < _FEWEST_ROWS:
         worst = max(census.blanks, key=census.blanks.__getitem__)
+        blame = f" Column {worst!r} lacks {census.blanks[worst]:,}." if census.blanks[worst] else ""
         raise InputError(
             f"{source} has too few rows: {census.used} of {census.read:,} have every cell that the "
-            f"formula needs, and at least {_FEWEST_ROWS} must."
-            + f" Column {worst!r} lacks {census.blanks[worst]:,}."
-            * bool(census.blanks[worst])
+            f"formula needs, and at least {_FEWEST_ROWS} must.{blame}"
         )
     low, high = census.ranges[target := uses.target]
     if low == high:

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 import polars as pl
+from numpy.linalg import norm
 
 from foldfit.blocks.rows import Floats
 from foldfit.encoding.schema import Column, Schema, as_dates
@@ -35,11 +36,9 @@ def _matrix(schema: Schema, cells: dict[str, pl.Series], count: int) -> Floats:
             return numbers.spell(own)
         return own.cast(pl.Float64, strict=False) if own.dtype == pl.String else own
 
-    return (
-        schema.matrix(pl.DataFrame(map(typed, schema.columns)))
-        if schema.columns
-        else np.empty((count, 0))
-    )
+    if not schema.columns:
+        return np.empty((count, 0))
+    return schema.matrix(pl.DataFrame(map(typed, schema.columns)))
 
 
 def _terms(fitted: Fitted, x: Floats) -> Floats:
@@ -61,10 +60,8 @@ def _is_nested(smaller: Fitted, larger: Fitted) -> bool:
         key=lambda own: bool(own.levels or len(own.recurring)),
     )
     absorbed = {name for own in (smaller, larger) for name in own.summary["inference"]["absorbed"]}
-    widths = (
-        smaller.equation.span.width + larger.equation.span.width + _PROBED_LEVELS * len(absorbed)
-    )
-    count, random = 500 + 4 * widths, np.random.default_rng(0)
+    terms = smaller.equation.span.width + larger.equation.span.width
+    count, random = 500 + 4 * (terms + _PROBED_LEVELS * len(absorbed)), np.random.default_rng(0)
     cells = {
         own.name: _cells(own, count, _PROBED_LEVELS if own.name in absorbed else None, random)
         for own in both
@@ -73,13 +70,12 @@ def _is_nested(smaller: Fitted, larger: Fitted) -> bool:
     defined = np.isfinite(inner).all(axis=1) & np.isfinite(outer).all(axis=1)
     inner[:, 0] -= outer[:, 0]  # what the offsets differ by must be a term too
     inner, outer = inner[defined], outer[defined, 1:]
-    lengths = np.linalg.norm(outer, axis=0)
+    lengths = norm(outer, axis=0)
     outer = outer / np.where(lengths > 0, lengths, 1.0)
     left = inner - outer @ np.linalg.lstsq(outer, inner, rcond=1e-14)[0]
-    sizes = np.linalg.norm(inner - inner.mean(axis=0), axis=0) + 1e-4 * np.linalg.norm(
-        inner, axis=0
-    )
-    return bool((np.linalg.norm(left, axis=0) <= _OUTSIDE * sizes).all())
+    # A constant has no spread, so a little of its size counts too.
+    sizes = norm(inner - inner.mean(axis=0), axis=0) + 1e-4 * norm(inner, axis=0)
+    return bool((norm(left, axis=0) <= _OUTSIDE * sizes).all())
 
 
 def _check_same_rows(smaller: Fitted, larger: Fitted) -> None:

@@ -24,6 +24,7 @@ from foldfit.graph.terms import Operation
 from foldfit.linear.summary import Summary, merge_all, summarise
 
 _MOST_DEGREE, _MOST_KNOTS = 30, 1000
+_SECOND_DIFFERENCE = 2.0, -5.0, 4.0, -1.0  # at the first of four even points; exact for cubics
 _MOST_SORTED = 5_000_000  # rows of a stream, beyond which its sample places the knots
 
 
@@ -167,14 +168,11 @@ def ns(
 ) -> Node:
     """The combinations of cubic B-splines that do not bend at the ends."""
     every = _knots(x, df, knots, 1 + bool(intercept), (boundary_knots, lower_bound, upper_bound))
-    splines, second_difference = SplineTerms([every], [3], bool(intercept)), [2.0, -5.0, 4.0, -1.0]
+    splines = SplineTerms([every], [3], bool(intercept))
     pieces = (np.linspace(end, inner, 4)[:, None] for end, inner in (every[:2], every[:-3:-1]))
-    bends = np.array(
-        [second_difference @ splines.expand(own) for own in pieces]
-    )  # exact for cubics
-    return Affine(
-        [Basis([x.node], splines)], np.linalg.qr(bends.T, mode="complete")[0][:, 2:].copy()
-    )
+    bends = np.array([_SECOND_DIFFERENCE @ splines.expand(own) for own in pieces])
+    straight = np.linalg.qr(bends.T, mode="complete")[0][:, 2:].copy()
+    return Affine([Basis([x.node], splines)], straight)
 
 
 def cr(

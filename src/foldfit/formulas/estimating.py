@@ -116,9 +116,7 @@ def estimate(problem: Problem, blocks: Parts) -> Estimate:
     alpha, share, intercept, converged = problem.alpha, problem.l1_ratio, problem.intercept, True
     if problem.absorbed:
         return _with_effects(problem, blocks)
-    if problem.is_least_squares:
-        fit = least_squares(problem, blocks)
-    elif loss.is_quadratic:
+    if loss.is_quadratic:
         fit = fit_loss(
             blocks.reduce, sample, design, loss, alpha, l1_ratio=share, intercept=intercept
         )

@@ -164,9 +164,7 @@ def _free_effects(found: Estimate) -> int:
     clusters have paid for it already (Cameron and Miller, 2015)."""
     assert found.absorbed
     ranges = found.blocks.map(partial(_cluster_ranges, found.problem.absorbed))
-    ends = next(ranges)
-    for later in ranges:
-        ends = list(map(np.maximum, ends, later))
+    ends = reduce(lambda earlier, later: list(map(np.maximum, earlier, later)), ranges)
     crossing = [n for n, (low, high) in enumerate(ends) if (~low < high).any(axis=1).all()]
     return found.absorbed.levels.rank(crossing)
 

@@ -38,10 +38,8 @@ def _readings(given: Any, equation: Equation, response: str) -> Floats:
 
 def _monotonic_span(curve: Curve, low: float, high: float, name: str) -> Floats:
     """Points over the data's range, and beyond it for as long as the curve keeps its direction."""
-    inside, beyond = (
-        np.linspace(low, high, _POINTS),
-        (high - low) * np.geomspace(1e-4, _FURTHEST, 500),
-    )
+    inside = np.linspace(low, high, _POINTS)
+    beyond = (high - low) * np.geomspace(1e-4, _FURTHEST, 500)
     values = curve(inside)
     direction = np.sign(values[-1] - values[0])
     if not (onward := np.diff(values) * direction > 0).all():
@@ -90,12 +88,13 @@ def invert(
         raise InputError("invert needs least squares. For a curve of ratios, write log(y) ~ x.")
     column, y = schema.columns[0], _readings(readings, equation, response)
 
-    def gap(x: Floats) -> Floats:
-        return np.asarray(equation.linear.predict(x[:, None]) - y.mean())
+    def curve(x: Floats) -> Floats:
+        return equation.linear.predict(x[:, None])
 
-    points = _monotonic_span(
-        lambda x: equation.linear.predict(x[:, None]), column.low, column.high, column.name
-    )
+    def gap(x: Floats) -> Floats:
+        return curve(x) - float(y.mean())
+
+    points = _monotonic_span(curve, column.low, column.high, column.name)
     if (x := _first_zero(gap, points)) is None:
         raise InputError(
             "The curve never reaches that reading while it is monotonic. Dilute the sample, or add "

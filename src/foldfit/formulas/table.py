@@ -266,11 +266,8 @@ def opened(source: Source, request: Request, scratch: Path | None) -> Iterator[T
     ):
         plan = guess_plan(pieces, ask, source.name, workers)
         plan, findings = settle_in_passes(pieces, plan, workers)
-        uses, remarks, pieces = (
-            found[-1],
-            conclude_reading(plan, findings),
-            plan.reading_text(pieces),
-        )
+        uses, remarks = found[-1], conclude_reading(plan, findings)
+        pieces = plan.reading_text(pieces)
         counts = workers.map("Counting", partial(_count, uses, plan), pieces, lambda own: own.read)
         census = reduce(Census.merge, counts)
         table, encoder = _prepare(uses, plan, remarks, census, source, options)
