@@ -51,7 +51,7 @@ def test_rows_with_a_missing_cell_are_left_out():
     table = TABLE.assign(a=TABLE["a"].where(TABLE.index > 4), b=np.nan)
     model = fit("y ~ a", table)
     assert (model.summary["rows_used"], model.summary["rows_incomplete"]) == (115, 5)
-    with pytest.warns(FoldfitWarning, match="blank in 5 rows"):
+    with pytest.warns(FoldfitWarning, match="blank in 5 of 120 rows"):
         assert np.isfinite(model.predict(table)).all()
     assert model.diagnostics(table)["leverage"].null_count() == 5
 
