@@ -101,4 +101,12 @@ def test_a_skewed_target_is_drawn_on_a_log_scale(rng, kind):
     y = np.exp(1.5 * x + rng.normal(0, 0.3, 300))
     y = {"positive": y, "zeros": np.floor(y), "both signs": y - 1 / y}[kind]
     text = foldfit.fit(pl.DataFrame({"x": x, "y": y}), "y", degree=1)._page()
-    assert {"actual y (log scale)", "y (log scale)"} <= drawn(text)
+    assert "actual y (log scale)" in drawn(text)
+
+
+@pytest.mark.parametrize("repeats", [3, 30])
+def test_only_a_crowded_fitted_curve_gets_log_axes(rng, repeats):
+    dose = np.repeat([1.0, 2, 5, 10, 50], repeats)
+    data = pl.DataFrame({"dose": dose, "y": dose + rng.normal(0, 0.1, len(dose))})
+    words = drawn(foldfit.fit(data, formula="y ~ dose")._page())
+    assert ("y (log scale)" in words) == ("dose (log scale)" in words) == (repeats == 30)

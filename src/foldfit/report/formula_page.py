@@ -19,7 +19,7 @@ _CORNERS = ((2, -11), "left"), ((-3, 3), "right"), ((3, 3), "left")
 def _name_rows(axes: Any, x: Any, y: Any, rows: dict[str, Any], named: list[int]) -> None:
     marked = np.flatnonzero(np.isin(rows["row"], named) & np.isfinite(x) & np.isfinite(y))
     for at, (offset, side) in zip(marked[np.argsort(y[marked])], cycle(_CORNERS)):
-        axes.plot(x[at], y[at], ".", color=ORANGE, ms=7)
+        axes.plot(x[at], y[at], ".", color=ORANGE, ms=9)
         axes.annotate(
             f"{rows['row'][at]}",
             (x[at], y[at]),

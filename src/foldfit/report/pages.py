@@ -55,6 +55,8 @@ def _curve(fitted: Fitted) -> dict[str, Any] | None:
     if (column := fitted.schema.columns[0]).kind == "category":
         return None
     values = np.linspace(column.low, column.high, 200)
+    if column.kind == "number" and 0 < column.low < column.high:  # smooth on a log axis too
+        values = np.union1d(values, np.geomspace(column.low, column.high, 50))
     cells = pl.Series(column.name, as_dates(values) if column.kind == "date" else values)
     x = fitted.schema.matrix(cells.to_frame())
     curve: dict[str, Any] = {
@@ -114,7 +116,9 @@ def accuracy(fitted: Fitted) -> dict[str, Any]:
     """The plots of the test's predictions."""
     pictures, target = fitted.pictures, fitted.summary["target"]
     actual, predicted = pictures["actual"], pictures["predicted"]
-    if "tenths" in pictures or fitted.schema.weights:  # the first format has only unweighted pairs
+    if not _columns(fitted.summary)["bars"]:  # only the folds would tell the tenths apart
+        tenths = None
+    elif "tenths" in pictures or fitted.schema.weights:  # the first format has only unweighted pairs
         tenths = pictures.get("tenths")
     else:
         tenths = by_tenth(actual, predicted, np.ones(len(actual)), None, SQUARED)

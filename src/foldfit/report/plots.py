@@ -21,6 +21,7 @@ from foldfit.report.scales import PlainNumbers, is_wide, log_from, set_log
 
 BLUE, ORANGE, GREY = "#2563a8", "#c2570c", "#6b7280"
 _MOST_DATES = 7  # or their labels would run together
+_FEW_DOTS, _MANY_DOTS = 50, 400
 _FORECAST_LINES = "history", "forecast"
 _STYLE: Any = {
     "font.size": 10,
@@ -75,14 +76,14 @@ def _label(text: str, most: int = 30) -> str:
 
 
 def _dots(axes: Any, x: Any, y: Any) -> None:
-    many = len(x) > 400
+    few, many = len(x) <= _FEW_DOTS, len(x) > _MANY_DOTS
     axes.plot(
         x,
         y,
         ".",
         color=BLUE,
         alpha=0.4 if many else 0.6,
-        ms=4 if many else 6,
+        ms=4 if many else 9 if few else 6,
         mew=0,
         rasterized=many,
     )
@@ -209,8 +210,13 @@ def fitted_curve(axes: Any, curve: dict[str, Any], points: Any, target: str) -> 
     axes.plot(x, curve["y"], color=ORANGE, label="prediction")
     axes.set(xlabel=_label(curve["column"]), ylabel=_label(target, 24))
     axes.legend(ncols=2, loc="lower center", bbox_to_anchor=(0.5, 1))
-    if points is not None and (start := log_from(y := points.y[:, 0])) is not None:
-        set_log(axes, "y", start, y.min() / 2 if y.min() > 0 else None)
+    # A few standards keep plain axes, on which a line is straight.
+    if points is not None and known.sum() > _FEW_DOTS and curve["y"].min() >= 0:
+        y = points.y[known, 0]
+        if (start := log_from(y)) is not None:
+            set_log(axes, "y", start, y.min() / 2 if y.min() > 0 else None)
+            if curve["kind"] == "number":
+                set_log(axes, "x", log_from(points.x[known, 0]))
 
 
 @_plot

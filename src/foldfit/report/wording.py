@@ -143,7 +143,16 @@ def tenths(test: dict[str, Any], *, rates: bool) -> str:
     }.get(kind)
     if right:
         return f"{rows} “Actual” is a group's mean prediction, moved to where {right}."
-    return f"{rows} The two means should agree. Bars are two standard errors long, each way."
+    return f"{rows} The two means should agree, give or take the bars (two standard errors)."
+
+
+def dots(test: dict[str, Any], count: int) -> str:
+    """How to read actual against predicted by row."""
+    kind, _, number = loss_of(test).partition(":")
+    sample = f"A sample of {count:,} tested rows. " * (count < test["rows"])
+    if kind == "quantile":
+        return f"{sample}{100 * float(number):g}% of the dots should lie below the line."
+    return f"{sample}A dot on the line was predicted exactly."
 
 
 def leaderboard_figures(summary: dict[str, Any]) -> dict[str, str]:
