@@ -69,7 +69,8 @@ def test_the_page_reads_in_a_managers_order_and_long_levels_stay_whole(rng):
     which, x = rng.integers(2, size=100), rng.normal(size=100)
     data = pl.DataFrame({"unit": np.array(levels)[which], "x": x, "y": which + np.sin(x)})
     text = foldfit.fit(pl.concat([data, data[:20]]), "y", degree=1)._page()
-    parts = "typically off by", "by tenth", ">Warnings<", "What matters", "How the model was chosen"
+    parts = "typically off by", "by tenth", ">Warnings<", "What matters", "A high prediction"
+    parts += ("How the model was chosen",)
     assert sorted(parts, key=text.index) == list(parts)
     assert all(f"<bdi>{level}</bdi>" in text for level in levels)
 
@@ -110,3 +111,17 @@ def test_only_a_crowded_fitted_curve_gets_log_axes(rng, repeats):
     data = pl.DataFrame({"dose": dose, "y": dose + rng.normal(0, 0.1, len(dose))})
     words = drawn(foldfit.fit(data, formula="y ~ dose")._page())
     assert ("y (log scale)" in words) == ("dose (log scale)" in words) == (repeats == 30)
+
+
+@pytest.mark.parametrize("options", [{"target": "y", "degree": 1}, {"formula": "y ~ ."}])
+def test_three_examples_add_up_with_their_minor_columns_on_one_line(rng, options):
+    x = rng.normal(size=(200, 9))
+    text = foldfit.fit(pl.DataFrame(x).with_columns(y=x @ np.arange(1, 10)), **options)._page()
+    tables = re.findall(r'(?s)<table class="bars example">(.*?)</table>', text)
+    figures = [[*map(float, re.findall(r'"number">([^<]+)', table))] for table in tables]
+    assert [len(own) for own in figures] == [8, 8, 8]
+    assert all("4 other columns" in table for table in tables)
+    assert [sum(own[:-1]) for own in figures] == pytest.approx(
+        [own[-1] for own in figures], abs=0.4
+    )
+    assert figures[0][-1] < figures[1][-1] < figures[2][-1]

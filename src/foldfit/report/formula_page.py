@@ -6,8 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from foldfit.explaining.examples import examples
 from foldfit.graph.fitted import Fitted
-from foldfit.report import coefficients, plots
+from foldfit.report import bars, coefficients, plots
 from foldfit.report.pages import _TEMPLATES, _curve, accuracy
 from foldfit.report.plots import GREY, ORANGE, _dots, _label, _plot
 
@@ -93,6 +94,7 @@ def formula_page(fitted: Fitted, points: Any) -> str:
         summary=summary,
         coefficients=coefficients,
         fitted_curve=curve and plots.fitted_curve(curve, points, target, wide=True),
+        examples=bars.of_examples(examples(fitted)),
         checks=checks,
         accuracy=accuracy(fitted),
     )

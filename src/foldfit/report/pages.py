@@ -2,7 +2,7 @@
 
 import html
 from contextlib import suppress
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -11,11 +11,11 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from foldfit.auto.describing import by_tenth
 from foldfit.encoding.schema import as_dates
 from foldfit.errors import InputError
+from foldfit.explaining.examples import examples
 from foldfit.graph.fitted import Fitted
 from foldfit.losses import SQUARED
-from foldfit.report import plots, wording
+from foldfit.report import bars, plots, wording
 
-_SHOWN_COLUMNS = 12
 _SHORT_NAME = 22  # letters, on average: longer ones get a table twice as wide
 _TEMPLATES = Environment(
     loader=PackageLoader("foldfit.report"),
@@ -26,26 +26,6 @@ _TEMPLATES = Environment(
 )
 _TEMPLATES.globals["wording"] = wording
 _TEMPLATES.filters["figure"] = wording.figure
-
-
-class Bar(NamedTuple):
-    """A line of a table of bars. Its ends are shares of the width."""
-
-    name: str
-    figure: str
-    start: float
-    length: float
-    negative: bool = False
-
-
-def diverging(names: list[str], figures: list[str], values: Any) -> list[Bar]:
-    """Bars to either side of zero."""
-    low, high = min(*values, 0.0), max(*values, 0.0)
-    width = high - low or 1.0
-    return [
-        Bar(name, figure, (min(value, 0) - low) / width, abs(value) / width, value < 0)
-        for name, figure, value in zip(names, figures, values, strict=True)
-    ]
 
 
 def _curve(fitted: Fitted) -> dict[str, Any] | None:
@@ -71,34 +51,18 @@ def _curve(fitted: Fitted) -> dict[str, Any] | None:
     return curve
 
 
-def _columns(summary: dict[str, Any]) -> dict[str, Any]:
-    """Bars for those that matter most, and the names of the rest."""
-    lines = wording.importances(summary)
-    used = [line for line in lines if line[1] != "0"]
-    return {
-        "bars": [Bar(name, size, 0.0, share) for name, size, share in used[:_SHOWN_COLUMNS]],
-        "minor": [name for name, _, _ in used[_SHOWN_COLUMNS:]],
-        "idle": [name for name, size, _ in lines if size == "0"],
-    }
-
-
 def _effect(shape: dict[str, Any], target: str) -> dict[str, Any]:
-    """A curve is a plot. Levels are a table, where a name of any length or script fits whole."""
-    means = np.array(shape["mean"], float)
-    found = {"column": shape["column"], "note": shape.get("note", "")}
+    found, names = {"column": shape["column"], "note": shape.get("note", "")}, shape["values"]
     if shape["kind"] != "category":
         return found | {"image": plots.effect(shape, target)}
-    order = np.argsort(-means, kind="stable")
-    sizes = wording.figures(means[order].tolist(), float(np.ptp(means)))
-    names = [shape["values"][place] for place in order]
-    bars = diverging(names, sizes, means[order] - means.mean())
-    return found | {"bars": bars, "broad": sum(map(len, names)) > _SHORT_NAME * len(names)}
+    broad = sum(map(len, names)) > _SHORT_NAME * len(names)
+    return found | {"bars": bars.of_levels(names, shape["mean"]), "broad": broad}
 
 
 def _effects(fitted: Fitted) -> list[dict[str, Any]]:
     """Without that of a forecast's time, which its own plots show better."""
     schema, summary = fitted.schema, fitted.summary
-    hidden = {*_columns(summary)["idle"], schema.time if "forecast" in summary else None}
+    hidden = {*bars.of_importance(summary)["idle"], schema.time if "forecast" in summary else None}
     shapes = [
         shape
         for shape in fitted.pictures["effects"]
@@ -116,9 +80,11 @@ def accuracy(fitted: Fitted) -> dict[str, Any]:
     """The plots of the test's predictions."""
     pictures, target = fitted.pictures, fitted.summary["target"]
     actual, predicted = pictures["actual"], pictures["predicted"]
-    if not _columns(fitted.summary)["bars"]:  # only the folds would tell the tenths apart
+    if not bars.of_importance(fitted.summary)["bars"]:  # only the folds would tell the tenths apart
         tenths = None
-    elif "tenths" in pictures or fitted.schema.weights:  # the first format has only unweighted pairs
+    elif (
+        "tenths" in pictures or fitted.schema.weights
+    ):  # the first format has only unweighted pairs
         tenths = pictures.get("tenths")
     else:
         tenths = by_tenth(actual, predicted, np.ones(len(actual)), None, SQUARED)
@@ -141,8 +107,9 @@ def model_page(fitted: Fitted, points: Any) -> str:
             for n, own in enumerate(pictures.get("forecasts", []))
         ],
         fitted_curve=curve and plots.fitted_curve(curve, points, target, wide=True),
-        columns=_columns(summary),
+        columns=bars.of_importance(summary),
         effects=[] if curve else _effects(fitted),
+        examples=bars.of_examples(examples(fitted)),
         exposure=fitted.schema.exposure,
         curves={
             name: plots.validation_curve(shape, measure)

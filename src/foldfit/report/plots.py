@@ -47,7 +47,7 @@ def _plot(draw: Callable[..., None]) -> Callable[..., str]:
             axes.locator_params(nbins=6, steps=[1, 2, 5, 10])
             axes.locator_params("x", nbins=6 if wide else 5)
             draw(axes, *arguments)
-            for axis, room in ((axes.xaxis, 54 if wide else 36), (axes.yaxis, np.inf)):
+            for axis, room in ((axes.xaxis, 50 if wide else 33), (axes.yaxis, np.inf)):
                 if isinstance(axis.get_major_formatter(), ScalarFormatter):
                     axis.set_major_formatter(PlainNumbers(room))
                 if isinstance(dates := axis.get_major_locator(), AutoDateLocator):
