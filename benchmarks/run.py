@@ -26,6 +26,7 @@ SECTIONS = [
     "ratings",
     "forecasts",
     "prediction",
+    "explanations",
     "honesty",
     "large_tables",
 ]

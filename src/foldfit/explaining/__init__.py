@@ -1,7 +1,8 @@
 """Why a prediction is what it is.
 
 background    a few made-up rows that stand for the training table
-hybrids       the predictions on the way from one of those to a row, a column at a time
+splitting     a graph's sums of effects, and the rest of it
+hybrids       the predictions on the way from a background row to a row, a column at a time
 shapley       each column's contribution
 examples      three explained rows, for a report
 """

@@ -3,7 +3,8 @@ row could be replaced by a row's own (Shapley, 1953; Štrumbelj and Kononenko, 2
 
 An order with its reverse is exact for effects of one column or two. A round tries two such pairs
 for each background row, and their disagreement shows what is left. A row that needs more has every
-subset of its columns enumerated if they are few, and otherwise further rounds.
+subset of its columns enumerated if they are few, and otherwise further rounds for the columns that
+are still in doubt.
 """
 
 import math
@@ -11,16 +12,19 @@ from functools import cached_property
 
 import numpy as np
 
-from foldfit.blocks.rows import Floats, Indices
+from foldfit.blocks.rows import Floats, Indices, Mask
 from foldfit.blocks.threads import one_blas_thread, spans
 from foldfit.encoding.schema import Schema
 from foldfit.errors import InputError
-from foldfit.explaining.hybrids import Hybrids, Rows
+from foldfit.explaining.hybrids import Ends, Hybrids
 from foldfit.graph.nodes import Node
 
 MOST_ENUMERATED = 8
-_FEWEST_ROUNDS, _MOST_ROUNDS = 3, 32
-_STANDARD_ERROR, _ROUNDING = 0.01, 1e-9  # of the predictions' spread
+_USUAL_ROUNDS, _MOST_ROUNDS = 3, 64
+# Shares of the predictions' spread. Within the usual rounds, a standard error needs no further one
+# if it is negligible, or minor beside its row's largest. After them it need only be tolerable.
+_ROUNDING, _NEGLIGIBLE, _TOLERABLE = 1e-9, 0.001, 0.0125
+_MINOR = 0.25
 _CELLS = 2**22  # of a batch of rows
 
 
@@ -68,56 +72,75 @@ class Shapley:
     def _hybrids(self) -> Hybrids:
         return Hybrids(self._model, self._columns, self._background)
 
-    def _gains(self, rows: Rows, steps: Indices) -> Floats:
+    def _gains(self, rows: Ends, steps: Indices, wanted: Mask) -> Floats:
         """Over each background row. A hybrid for which a formula is undefined has none."""
-        gains = self._hybrids.along(rows, steps) - self._starts[:, None]
-        return gains if np.isfinite(gains.sum()) else np.where(np.isfinite(gains), gains, 0.0)
+        gains = self._hybrids.along(rows, steps, wanted) - self._starts[:, None]
+        gains[~np.isfinite(gains)] = 0
+        return gains
 
-    def _enumerated(self, rows: Rows) -> Floats:
+    def _enumerated(self, rows: Ends) -> Floats:
         steps, weights = _gray_walk(len(self._columns))
-        gains = self._gains(rows, np.tile(steps, (len(self._starts), 1)))
+        steps = np.tile(steps, (len(self._starts), 1))
+        gains = self._gains(rows, steps, np.ones((len(rows.x), *steps.shape), bool))
         return np.asarray(gains.mean(axis=1) @ weights)
 
-    def _round(self, rows: Rows, number: int) -> tuple[Floats, Floats]:
-        """An estimate and its variance."""
+    def _round(self, rows: Ends, number: int, doubtful: Mask) -> tuple[Floats, Floats]:
+        """Rows x columns: an estimate and its variance, or 0 where there is no doubt."""
         homes, columns = len(self._starts), len(self._columns)
         steps, places = _paired_walks(number, homes, columns)
-        changes = np.diff(self._gains(rows, steps), prepend=0.0).reshape(len(rows.x), -1)
+        wanted = doubtful[:, np.maximum(steps, ~steps)]
+        wanted[..., :-1] |= wanted[..., 1:].copy()  # each step is a difference from the one before
+        wanted[..., 2 * columns - 1 :: 2 * columns] = False  # home again, with no gain
+        changes = np.diff(self._gains(rows, steps, wanted), prepend=0.0).reshape(len(rows.x), -1)
         own = changes.take(places + 4 * columns * np.arange(homes)[:, None], axis=1)
         first, second = own[..., 0::4] - own[..., 1::4], own[..., 2::4] - own[..., 3::4]
         gaps = (first - second) / (4 * homes)
-        return (first + second).mean(axis=1) / 4, np.einsum("rhc,rhc->rc", gaps, gaps)
+        estimate = (first + second).mean(axis=1) / 4
+        return estimate * doubtful, np.einsum("rhc,rhc->rc", gaps, gaps) * doubtful
 
-    def _of_batch(self, x: Floats, rounding: Floats) -> Floats:
-        rows = self._hybrids.prepare(x)
-        (sums, variances), rounds = self._round(rows, 0), np.ones((len(x), 1))
-        waiting = np.flatnonzero(variances.max(axis=1) > rounding**2)
-        if len(waiting) and len(self._columns) <= MOST_ENUMERATED:
-            sums[waiting], waiting = self._enumerated(rows.take(waiting)), waiting[:0]
-        for done in range(1, _MOST_ROUNDS):
-            if done >= _FEWEST_ROUNDS:
-                errors = np.sqrt(variances[waiting].max(axis=1)) / done
-                waiting = waiting[errors > _STANDARD_ERROR * self._spread]
-            if not len(waiting):
+    def _of_batch(self, x: Floats, rounding: Floats) -> tuple[Floats, Floats]:
+        """The values and their variances."""
+        rows, rounds = self._hybrids.ends(x), np.ones((len(x), len(self._columns)))
+        sums, variances = self._round(rows, 0, rounds > 0)
+        if len(self._columns) <= MOST_ENUMERATED:
+            if len(waiting := np.flatnonzero((variances > rounding**2).any(axis=1))):
+                sums[waiting] = self._enumerated(rows.take(waiting))
+            return sums, 0 * variances
+        for number in range(1, _MOST_ROUNDS):
+            errors = np.sqrt(variances) / rounds
+            enough: Floats | float = _TOLERABLE * self._spread
+            if number < _USUAL_ROUNDS:
+                minor = _MINOR * errors.max(axis=1, keepdims=True)
+                enough = np.clip(minor, _NEGLIGIBLE * self._spread, enough)
+            doubtful = errors > enough + rounding
+            if not len(waiting := np.flatnonzero(doubtful.any(axis=1))):
                 break
-            estimate, variance = self._round(rows.take(waiting), done)
+            estimate, variance = self._round(rows.take(waiting), number, doubtful[waiting])
             sums[waiting] += estimate
             variances[waiting] += variance
-            rounds[waiting] += 1
-        return sums / rounds
+            rounds += doubtful
+        return sums / rounds, variances / rounds**2
 
     def values(self, x: Floats, predictions: Floats) -> Floats:
         """Rows x columns, which add up to each prediction less the baseline. NaN where it is."""
-        out = np.full((len(x), len(self._columns)), np.nan)
+        out, doubts = np.full((2, len(x), len(self._columns)), np.nan)
         defined = np.flatnonzero(np.isfinite(predictions))
         if not (len(defined) and self._columns):
-            return out
-        rounding = _ROUNDING * self._spread + 1e-14 * np.abs(predictions)
-        cells = len(self._columns) * max(self._hybrids.sums, 4 * len(self._starts))
+            return np.asarray(out)
+        rounding = _ROUNDING * self._spread + 1e-14 * np.abs(predictions)[:, None]
+        steps = (
+            4 * len(self._columns)
+            if len(self._columns) > MOST_ENUMERATED
+            else 2 ** len(self._columns)
+        )
+        cells = max(len(self._columns) * self._hybrids.sums, steps * len(self._starts))
         with one_blas_thread(), np.errstate(over="ignore", invalid="ignore"):
             for batch in (defined[span] for span in spans(len(defined), _CELLS // cells)):
-                out[batch] = self._of_batch(x[batch], rounding[batch])
-        out[np.abs(out) <= rounding[:, None]] = 0  # or an unused column would show rounding
-        sizes = np.abs(out).sum(axis=1)
-        left = (predictions - self.baseline - out.sum(axis=1)) / np.where(sizes > 0, sizes, np.inf)
-        return np.asarray(out + np.abs(out) * left[:, None])
+                out[batch], doubts[batch] = self._of_batch(x[batch], rounding[batch])
+            out[np.abs(out) <= rounding] = 0  # or an unused column would show rounding
+            # Columns with unlike rounds do not quite add up. The least certain make up the rest.
+            doubts = (doubts + rounding**2) * (out != 0)
+            left = predictions - self.baseline - out.sum(axis=1)
+            return np.asarray(
+                out + np.nan_to_num(doubts / doubts.sum(axis=1)[:, None]) * left[:, None]
+            )
