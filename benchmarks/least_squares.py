@@ -4,18 +4,21 @@ import tracemalloc
 
 import numpy as np
 import pandas as pd
+import polars as pl
 from cvmatrix.cvmatrix import CVMatrix
 from sklearn.linear_model import LinearRegression, RidgeCV, SGDRegressor
-from sklearn.model_selection import GridSearchCV, KFold
+from sklearn.model_selection import GridSearchCV, KFold, cross_val_score, train_test_split
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import PolynomialFeatures, StandardScaler
 from sklearnex.linear_model import LinearRegression as IntelRegression
 from timing import best_time, race, race_header, wanted
 
+import foldfit
 from foldfit import LinearRegressor, Polynomial, SearchCV
 
 FOLDS = KFold(10, shuffle=True, random_state=0)
 ALPHAS = np.logspace(-3, 5, 50)
+LAYOUTS = {"": np.asarray, ", by columns": np.asfortranarray, ", in pandas": pd.DataFrame}
 
 
 def problem(rows, columns):
@@ -28,14 +31,33 @@ def fit(x, y):
     return LinearRegressor().fit(x, y).coef_
 
 
-def single_fit(rows, columns, peer, kind, target):
+def single_fit(rows, columns, peer, kind, target, layout=""):
+    if not wanted(name := f"fit {rows:,} x {columns}{layout}"):
+        return
     x, y = problem(rows, columns)
-    race(
-        f"fit {rows:,} x {columns}",
-        lambda: fit(x, y),
-        {peer: lambda: kind().fit(x, y).coef_},
-        target,
-    )
+    x = LAYOUTS[layout](x)
+    race(name, lambda: fit(x, y), {peer: lambda: kind().fit(x, y).coef_}, target)
+
+
+def tested_by_hand(frame):
+    """The main steps of `foldfit.fit`: a test, a cross-validation and a fit to every row."""
+    x, y = frame.drop(columns="y"), frame["y"]
+    x_train, x_test, y_train, y_test = train_test_split(x, y, test_size=0.2, random_state=0)
+    cross_val_score(LinearRegression(), x_train, y_train, cv=5)
+    LinearRegression().fit(x_train, y_train).score(x_test, y_test)
+    return LinearRegression().fit(x, y).coef_
+
+
+def whole_fit():
+    x, y = problem(2_000_000, 6)
+    frame = pd.DataFrame(x, columns=list("abcdef")).assign(y=y)
+    for library, own in {"pandas": frame, "Polars": pl.from_pandas(frame)}.items():
+        race(
+            f"`foldfit.fit` of a line, 2,000,000 x 6 in {library}",
+            lambda own=own: foldfit.fit(own, "y", alpha=0).coefficients()["estimate"][1:],
+            {"scikit-learn, tested by hand": lambda: tested_by_hand(frame)},
+            3,
+        )
 
 
 def by_cvmatrix(x, y):
@@ -135,8 +157,12 @@ def layouts():
 def main():
     race_header()
     single_fit(1_000_000, 50, "scikit-learn", LinearRegression, 8)
-    for rows, columns, target in ((2_000_000, 10, 2), (1_000_000, 50, 2), (100_000, 500, 1.4)):
+    for rows, columns, target in ((1_000_000, 50, 2), (100_000, 500, 1.4)):
         single_fit(rows, columns, "scikit-learn-intelex", IntelRegression, target)
+    narrow = [(6, ""), *((12, layout) for layout in LAYOUTS), (30, "")]
+    for columns, layout in narrow:
+        single_fit(2_000_000, columns, "scikit-learn-intelex", IntelRegression, 2.2, layout)
+    whole_fit()
     x, y = problem(200, 5)
     race(
         "fit and predict 200 x 5",

@@ -95,7 +95,7 @@ class Squared(Loss):
     degree = 2
 
     def value(self, y: Floats, predictions: Floats) -> Floats:
-        return np.square(predictions - y)
+        return (predictions - y) ** 2  # in place, as NumPy can for a temporary
 
     def reweighted(self, y: Floats, linear: Floats) -> tuple[Floats, Floats]:
         return np.ones(y.shape), y

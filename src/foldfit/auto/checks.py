@@ -16,7 +16,7 @@ from foldfit.encoding.dataset import Dataset, Tested
 from foldfit.encoding.deciding import is_named_identifier
 from foldfit.encoding.schema import Column, Schema
 from foldfit.errors import listing
-from foldfit.families.bounds import is_capped
+from foldfit.families.bounds import CAPPED_SHARE, is_capped
 from foldfit.families.filling import Filling
 from foldfit.linear.direct import decompose, solve
 from foldfit.selection.metrics import correlation, dominant_rows, ranking_skill, ranks
@@ -104,6 +104,8 @@ def _dependencies(data: Dataset, schema: Schema) -> Iterator[str]:
 
 
 def _capped(y: Floats, name: str) -> Iterator[str]:
+    if max(np.count_nonzero(y == end) for end in (y.min(), y.max())) < CAPPED_SHARE * len(y):
+        return  # which spares a sort
     values, counts = np.unique(y, return_counts=True)
     for end, inwards in ((-1, counts[::-1]), (0, counts)):
         if is_capped(inwards) and values[end] != 0:
@@ -223,9 +225,10 @@ def about_test(tested: Tested, schema: Schema, test: dict[str, Any], chosen: str
             "other rows, which spoils the fit and its error. Look there for a slip."
         )
     gain = 1 - test["mean_loss"] / (test["baseline_loss"] or 1)
-    skill = ranking_skill(data.y / sizes, tested.predictions / sizes, data.layout.units)
     useless = chosen == "mean" or gain < min(2 / len(errors) + 0.005, 0.1)
-    if useless and skill < policy.RANKING_SPREADS and not slipped and r_squared is not None:
+    rates = data.y / sizes, tested.predictions / sizes
+    useless = useless and ranking_skill(*rates, data.layout.units) < policy.RANKING_SPREADS
+    if useless and not slipped and r_squared is not None:
         yield (
             f"The model shows no skill beyond a constant guess of {target!r}. These columns do not "
             "predict it: look for others, or for more rows."

@@ -12,6 +12,7 @@ from foldfit.auto.assembling import assemble
 from foldfit.auto.judging import has_heavy_tail, judge_for, with_threshold
 from foldfit.auto.options import BLEND, Options
 from foldfit.auto.tuning import Entry, EveryRow, Ties, folds_of, tune
+from foldfit.blocks.ranks import median
 from foldfit.blocks.rows import Floats, Splits
 from foldfit.blocks.threads import parallel_map
 from foldfit.encoding.dataset import Dataset
@@ -97,7 +98,8 @@ class Contest:
         exact = min(entry.error for entry in winners) <= policy.EXACT_FIT * search.judge.baseline
         for blocks in held:
             members, data = {entry.family.name: next(fitted) for entry in winners}, blocks.sample
-            seen = schema if blocks is held[-1] else schema.ranging_over(data.rows.x)
+            whole = blocks is held[-1] or search.textbook  # which heeds no ranges
+            seen = schema if whole else schema.ranging_over(data.rows.x)
             bounds = Bounds()
             if not (search.textbook or exact):
                 unseen = search.validation.y, self.predictions(self.shares)
@@ -200,7 +202,7 @@ def ties_of(search: Search, rows: int | None = None) -> Ties:
     distinct = len(search.data.without_copies) / len(search.data)
     rows = rows or max(round(len(search.validation.y) * distinct), 1)
     judge = search.judge
-    usual = policy.USUAL_LOSS * float(np.median(judge.loss.value(judge.y, judge.constant)))
+    usual = policy.USUAL_LOSS * median(judge.loss.value(judge.y, judge.constant))
     return Ties(judge.baseline, policy.chance_margin(rows), usual)
 
 

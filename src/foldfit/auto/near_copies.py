@@ -3,10 +3,9 @@
 Such twins are next to each other in the order of any column, so each is sought in a short run.
 """
 
-from dataclasses import replace
-
 import numpy as np
 
+from foldfit.blocks.ranks import ranked_places
 from foldfit.blocks.rows import Floats, Indices
 from foldfit.encoding.dataset import Dataset
 
@@ -45,8 +44,9 @@ def with_near_copies(data: Dataset) -> Dataset:
     units[:measured] = np.where(spreads > 0, spreads, 1.0)
     searched = np.argsort(-(np.diff(head, axis=0) > 0).sum(axis=0), kind="stable")[:_MOST_COLUMNS]
     leading = distinct.rows.x[:, searched[0] - 1] if searched[0] else distinct.y
-    ends = np.clip(len(leading) // 2 + np.array([-_RUN, _RUN]) // 2, 0, len(leading) - 1)
-    middle = np.argpartition(leading, ends)[ends[0] : ends[1] + 1]
+    leading, centre = np.ascontiguousarray(leading), len(leading) // 2
+    ends = max(centre - _RUN // 2, 0), min(centre + _RUN // 2 + 1, len(leading))
+    middle = ranked_places(leading, *ends)
     twins, near = (len(np.unique(own)) for own, _ in _pairs(values(middle), units, searched))
     if twins < max(_LEAST_SHARE_OF_NEAR * near, _FEWEST_TWINS):
         return data
@@ -55,7 +55,4 @@ def with_near_copies(data: Dataset) -> Dataset:
         run = order[start : start + _RUN]
         own, other = _pairs(values(run), units, searched)[0]
         np.minimum.at(merged, run[own], merged[run[other]])
-    draws = merged[np.searchsorted(distinct.draws, data.draws)]
-    free = np.array_equal(data.layout.keys, data.draws)
-    layout = replace(data.layout, keys=draws) if free else data.layout
-    return replace(data, draws=draws, layout=layout).take(np.argsort(draws, kind="stable"))
+    return data.redrawn(merged[np.searchsorted(distinct.draws, data.draws)])

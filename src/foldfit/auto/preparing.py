@@ -11,6 +11,7 @@ from foldfit.auto import checks
 from foldfit.auto.near_copies import with_near_copies
 from foldfit.auto.options import Options
 from foldfit.auto.series import with_timeline
+from foldfit.blocks.ranks import known
 from foldfit.encoding.dataset import (
     Dataset,
     content_hashes,
@@ -68,7 +69,9 @@ def prepare(
         raise InputError(f"The target {target!r} is constant, so there is nothing to predict.")
     y = as_numbers(typed[target])
     blank, notes = np.isnan(y), list(remarks[0])
-    read, used = (census.rows_read, census.rows) if census else (len(y), int((~blank).sum()))
+    read, used = (
+        (census.rows_read, census.rows) if census else (len(y), int(np.count_nonzero(~blank)))
+    )
     if read > used:
         notes.append(f"rows without a target, left out: {read - used:,}")
     if not census and used > len(data):
@@ -89,7 +92,7 @@ def prepare(
         "target": target,
         "rows_read": read,
         "rows_used": used,
-        "target_mean": census.target_mean if census else float(y[~blank].mean()),
+        "target_mean": census.target_mean if census else float(known(y).mean()),
         "missing_cells": {name: count for name, count in blanks.items() if count},
         "columns": decision.described | labels,
         "notes": notes,
@@ -107,14 +110,17 @@ def prepare_table(source: Source, options: Options) -> Prepared:
     plan, found, typed, tables = read_whole(source, partial(first_plan, options))
     roles, remarks = Roles.of(plan.header, options), conclude_reading(plan, found)
     usable = has_target(typed, roles.target)
-    check_enough(int(usable.sum()), len(typed), source.name, roles.target)
+    labelled = int(np.count_nonzero(usable))
+    check_enough(labelled, len(typed), source.name, roles.target)
     decision = decide(typed, roles, plan)
     schema = decision.schema
     typed = schema.with_labels(typed)
     draws = content_hashes(typed, identity_columns(schema), options.seed)
-    if replicates_by_chance(typed.filter(usable), identity_columns(schema), draws[usable]):
-        draws = position_hashes(0, len(typed), options.seed)
     data = labelled_rows(typed, schema, draws, options.seed)
+    if len(data.without_copies) < labelled and replicates_by_chance(
+        typed.filter(usable), identity_columns(schema), draws[usable]
+    ):
+        data = data.redrawn(position_hashes(0, len(typed), options.seed)[data.places])
     data = with_near_copies(data)
     decision.warnings += checks.unused_groups(tables, data, schema)
     return prepare(typed, decision, data, remarks)

@@ -11,6 +11,7 @@ from foldfit.auto.options import LEAVE_ONE_OUT, Options
 from foldfit.auto.preparing import Prepared, read_test_file
 from foldfit.auto.summary import conclude
 from foldfit.blocks import progress
+from foldfit.blocks.ranks import median
 from foldfit.blocks.rows import Floats, Split
 from foldfit.blocks.threads import parallel_map
 from foldfit.encoding.dataset import Dataset, Tested
@@ -182,7 +183,8 @@ def _needs_every_row(data: Dataset, loss: Loss) -> bool:
     if len(data.without_copies) < policy.NESTED_BELOW or (data.layout.times is None and few_groups):
         return True
     weights = data.rows.all_weights
-    loss = loss.scaled_to(data.y - np.median(data.y), weights)
+    if not loss.is_quadratic:
+        loss = loss.scaled_to(data.y - median(data.y), weights)
     losses = weights * loss.value(data.y, np.array(loss.best_constant(data.y, weights)))
     return _is_lucky_draw(losses, len(data) * TEST_SHARES[1])
 

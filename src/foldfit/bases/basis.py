@@ -32,6 +32,11 @@ class Terms(ABC):
         """The size of the numbers that a term is worked out from, which sets its rounding."""
         return 0.0
 
+    @property
+    def are_columns(self) -> bool:
+        """Whether the terms of training rows are simply their leading columns."""
+        return False
+
     def penalty(self, spread: Floats) -> Floats:
         """Each coefficient's factor within the penalty, given the terms' spread."""
         return spread
@@ -85,6 +90,10 @@ class PlainTerms(Terms):
     @property
     def count(self) -> int:
         return self.columns
+
+    @property
+    def are_columns(self) -> bool:
+        return True
 
     def expand(self, x: Matrix) -> Floats:
         return dense(x)

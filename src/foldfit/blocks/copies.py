@@ -1,5 +1,6 @@
 """Telling rows apart by their content: hashes, copies, and samples that ignore row order."""
 
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -8,9 +9,11 @@ from numpy.typing import NDArray
 from foldfit.blocks.kernels import frozen, helper, kernel
 from foldfit.blocks.rows import Floats, Indices, Matrix, Rows
 from foldfit.blocks.threads import parallel_map, spans
+from foldfit.blocks.vectors import prefetch
 
 Hashes = NDArray[np.uint64]
 
+_BLOCK = 2**16  # hashes, which stay in the second-level cache
 _GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 
 
@@ -59,9 +62,18 @@ def _hash_column(values: Floats, salt: np.uint64, hashes: Hashes) -> None:
         hashes[row] += _hash_value(values[row], salt)
 
 
-def hash_column(values: Floats, salt: np.uint64, hashes: Hashes) -> None:
-    """Add a column's part to the hashes of its rows."""
-    _hash_column(frozen(np.ascontiguousarray(values)), salt, hashes)
+def hash_columns(columns: list[Floats], column_salts: Iterable[np.uint64], rows: int) -> Hashes:
+    """As `hash_rows` would hash them side by side."""
+    hashes, contiguous = np.zeros(rows, np.uint64), map(np.ascontiguousarray, columns)
+    salted = list(zip(map(frozen, contiguous), column_salts, strict=True))
+
+    def hash_block(span: slice) -> None:
+        for column, salt in salted:
+            _hash_column(column[span], salt, hashes[span])
+        mix(hashes[span])
+
+    parallel_map(hash_block, spans(rows, _BLOCK))
+    return hashes
 
 
 def hash_rows(x: Matrix, salt: Hashes | None = None) -> Hashes:
@@ -80,6 +92,7 @@ def hash_rows(x: Matrix, salt: Hashes | None = None) -> Hashes:
 def _label(hashes: Hashes, slots: Indices, labels: Indices, firsts: Indices) -> int:
     count, wrap = 0, len(slots) - 1
     for row in range(len(hashes)):
+        prefetch(slots, np.int64(hashes[min(row + 16, len(hashes) - 1)]) & wrap)
         slot = np.int64(hashes[row]) & wrap
         while slots[slot] and hashes[firsts[slots[slot] - 1]] != hashes[row]:
             slot = (slot + 1) & wrap
@@ -97,6 +110,29 @@ def label_equal(hashes: Hashes) -> tuple[Indices, Indices]:
     slots = np.zeros(2 << len(hashes).bit_length(), np.intp)
     count = _label(hashes, slots, labels, firsts)
     return labels, firsts[:count]
+
+
+def count_distinct(values: NDArray[Any]) -> int:
+    ordered = values if (values[1:] >= values[:-1]).all() else np.sort(values)
+    return int(np.count_nonzero(ordered[1:] != ordered[:-1])) + bool(len(ordered))
+
+
+def rising_order(hashes: Hashes) -> Indices:
+    """A stable argsort. Sorting values is ten times as fast, so each place rides in the lowest
+    bits of its hash. The few hashes that differ only there are then put right."""
+    low_bits = np.uint64(2 ** len(hashes).bit_length() - 1)
+    packed = hashes & ~low_bits
+    packed |= np.arange(len(hashes), dtype=np.uint64)
+    packed.sort()
+    order = (packed & low_bits).view(np.intp)
+    packed |= low_bits
+    tied = np.flatnonzero(packed[1:] == packed[:-1])
+    if (hashes[order[tied]] > hashes[order[tied + 1]]).any():
+        runs = np.zeros(len(hashes), bool)
+        runs[tied] = runs[tied + 1] = True
+        own = order[runs]
+        order[runs] = own[np.argsort(hashes[own], kind="stable")]
+    return order
 
 
 def _share_of_equal_pairs(values: NDArray[Any]) -> float:
@@ -134,8 +170,7 @@ def copy_groups(x: Matrix, y: Floats) -> tuple[Indices, Indices]:
 
 def lowest(hashes: Hashes, size: int) -> Indices:
     """The rows of the `size` lowest hashes, lowest first: a sample in a reproducible order."""
-    chosen = np.argpartition(hashes, size)[:size] if size < len(hashes) else np.arange(len(hashes))
-    return chosen[np.argsort(hashes[chosen], kind="stable")]
+    return rising_order(hashes)[:size]
 
 
 def sample_rows(x: Matrix, size: int) -> Indices:

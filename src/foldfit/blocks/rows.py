@@ -16,6 +16,7 @@ Matrix = Any  # rows x columns: float32 or float64 in any layout, CSR, or Separa
 
 # Sums of squares of anything beyond these could overflow, or vanish.
 LARGEST_VALUE, SMALLEST_RANGE = 1e100, 1e-100
+_FEW_FOLDS = 6  # for which a scan for each is quicker than a sort
 
 
 @dataclass(frozen=True)
@@ -62,6 +63,8 @@ class Folds:
 
     @cached_property
     def tests(self) -> list[Indices]:
+        if self.count <= _FEW_FOLDS:
+            return [np.flatnonzero(self.labels == fold) for fold in range(self.count)]
         ends = np.cumsum(np.bincount(self.labels, minlength=self.count))
         return np.split(np.argsort(self.labels, kind="stable"), ends[:-1])
 

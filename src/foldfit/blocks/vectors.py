@@ -145,6 +145,47 @@ def store(_: Any, array: Any, start: Any, vector: Any) -> Any:
     return types.void(array, start, vector), lower
 
 
+def _to_doubles(builder: Any, vector: Any) -> Any:
+    kind = ir.VectorType(ir.DoubleType(), vector.type.count)
+    return vector if vector.type == kind else builder.fpext(vector, kind)
+
+
+@_primitive
+def widened(_: Any, vector: Any) -> Any:
+    """In float64."""
+    return _Vector(types.float64, vector.lanes)(vector), _lanewise(_to_doubles)
+
+
+@_primitive
+def transpose(_: Any, array: Any, start: Any, step: Any, count: Any, out: Any, at: Any) -> Any:
+    """Turn DOUBLES vectors, `step` apart from `start`, into columns of the float64 matrix `out`,
+    from its element `at`. Only the first `count` are read: the last of those fills the rest."""
+
+    def lower(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        source, first, apart, known, target, corner = values
+        width = builder.extract_value(context.make_array(out)(context, builder, target).shape, 1)
+
+        def address(kind: Any, data: Any, base: Any, stride: Any, number: Any) -> Any:
+            place = builder.add(base, builder.mul(stride, number))
+            pointee = context.get_value_type(_Vector(kind.dtype, DOUBLES))
+            return _address(context, builder, types.void(kind, types.intp), (data, place), pointee)
+
+        lines, last, half = [], builder.sub(known, _INT64(1)), DOUBLES // 2
+        for number in map(_INT64, range(DOUBLES)):
+            read = builder.select(builder.icmp_signed("<", number, last), number, last)
+            line = builder.load(address(array, source, first, apart, read), align=4)
+            lines.append(_to_doubles(builder, line))
+        riffle = [lane // 2 + lane % 2 * DOUBLES for lane in range(DOUBLES)]
+        picks = [ir.VectorType(_INT32, DOUBLES)([n + skip for n in riffle]) for skip in (0, half)]
+        for _ in range(half.bit_length()):  # log2(DOUBLES) perfect shuffles make a transposition
+            pairs = zip(lines[:half], lines[half:], strict=True)
+            lines = [builder.shuffle_vector(*pair, pick) for pair in pairs for pick in picks]
+        for number, line in enumerate(lines):
+            builder.store(line, address(out, target, corner, width, _INT64(number)), align=4)
+
+    return types.void(array, types.intp, types.intp, types.intp, out, types.intp), lower
+
+
 @_primitive
 def prefetch(_: Any, array: Any, start: Any) -> Any:
     """Ask for an element to be brought into cache. Any index is safe."""

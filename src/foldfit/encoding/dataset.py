@@ -3,7 +3,7 @@
 import hashlib
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
@@ -11,11 +11,13 @@ import polars as pl
 from foldfit.blocks.copies import (
     Hashes,
     copies_arise_by_chance,
-    hash_column,
+    hash_columns,
     label_equal,
     mix,
+    rising_order,
     salts,
 )
+from foldfit.blocks.gathering import gather
 from foldfit.blocks.lazy import lazy
 from foldfit.blocks.rows import Floats, Indices, Mask, Rows
 from foldfit.encoding.levels import by_level, level_keys
@@ -43,8 +45,23 @@ class Dataset:
 
     def take(self, index: Indices | Mask | slice) -> "Dataset":
         """`index` must rise."""
-        parts = self.rows.take(index), self.slots, self.layout.take(index)
-        return Dataset(*parts, self.draws[index], self.places[index])
+        taken: dict[int, Any] = {}  # one array may be the draws, the keys and the clusters
+
+        def take(own: Any) -> Any:
+            if own is not None and id(own) not in taken:
+                taken[id(own)] = gather(own, index)
+            return taken.get(id(own))
+
+        rows, layout = self.rows, self.layout
+        rows = Rows(*map(take, (rows.x, rows.y, rows.weights, rows.clusters)))
+        layout = Layout(take(layout.keys), take(layout.times), layout.unit)
+        return Dataset(rows, self.slots, layout, take(self.draws), take(self.places))
+
+    def redrawn(self, draws: Hashes) -> "Dataset":
+        """In the order of other draws, which are also the keys unless something else is."""
+        free = np.array_equal(self.layout.keys, self.draws)
+        layout = replace(self.layout, keys=draws) if free else self.layout
+        return replace(self, draws=draws, layout=layout).take(rising_order(draws))
 
     def ignoring(self, numbers: list[int]) -> "Dataset":
         same = numbers == self.slots.ignored
@@ -72,9 +89,9 @@ class Dataset:
     @lazy
     def without_copies(self) -> "Dataset":
         """One row for each set of copies, with their mean weight."""
-        firsts = np.flatnonzero(np.concatenate([[True], self.draws[1:] != self.draws[:-1]]))
-        if len(firsts) == len(self):
+        if (fresh := self.draws[1:] != self.draws[:-1]).all():
             return self
+        firsts = np.flatnonzero(np.append(True, fresh))
         kept = self.take(firsts)
         if self.rows.weights is None:
             return kept
@@ -105,10 +122,8 @@ def _as_floats(cells: pl.Series) -> Floats:
 
 def content_hashes(typed: pl.DataFrame, names: list[str], seed: int) -> Hashes:
     """The same in any order of the columns."""
-    hashes = np.zeros(typed.height, np.uint64)
-    for name in names:
-        hash_column(_as_floats(typed[name]), salts(1, seed + _digest(fold_name(name)))[0], hashes)
-    return mix(hashes)
+    own_salts = [salts(1, seed + _digest(fold_name(name)))[0] for name in names]
+    return hash_columns([_as_floats(typed[name]) for name in names], own_salts, typed.height)
 
 
 def position_hashes(start: int, count: int, seed: int) -> Hashes:
@@ -124,7 +139,8 @@ def replicates_by_chance(typed: pl.DataFrame, names: list[str], hashes: Hashes) 
 
 
 def has_target(typed: pl.DataFrame, target: str) -> Mask:
-    return typed[target].is_not_null().to_numpy()
+    cells = typed[target]
+    return cells.is_not_null().to_numpy() if cells.has_nulls() else np.ones(len(cells), bool)
 
 
 def _complete(typed: pl.DataFrame, name: str, option: str) -> pl.Series:
@@ -168,7 +184,7 @@ def labelled_rows(
     if not counted.all():
         typed, places = typed.filter(counted), places[counted]
         weights = None if weights is None else weights[counted]
-    x, draws = schema.matrix(typed), draws[places]
+    x, draws = schema.matrix(typed), draws[places] if len(places) < len(draws) else draws
     for column in schema.columns:  # AA and Aa hash alike, but are not copies
         if column.levels and column.ranks.any():
             codes = x[:, schema.slot_of[column.name]].astype(int)
@@ -187,10 +203,10 @@ def labelled_rows(
     elif schema.replicated:
         keys = content_hashes(typed, [column.name for column in schema.columns], seed)
         layout = Layout(keys, unit="rows with different predictors")
-    y = np.array(typed[schema.target.name].to_numpy()[:, None])
+    y = typed[schema.target.name].to_numpy(writable=not ordered).reshape(-1, 1)
     clusters = layout.keys if schema.group in typed.columns else None
     dataset = Dataset(Rows(x, y, weights, clusters), schema.slots, layout, draws, places)
-    return dataset.take(np.argsort(draws, kind="stable")) if ordered else dataset
+    return dataset.take(rising_order(draws)) if ordered else dataset
 
 
 def scored_rows(typed: pl.DataFrame, schema: Schema) -> Dataset:

@@ -6,11 +6,14 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 import polars as pl
 
-from foldfit.blocks.copies import label_equal
+from foldfit.blocks.copies import count_distinct, label_equal
+from foldfit.blocks.ranks import known
 from foldfit.blocks.rows import Floats
+from foldfit.blocks.threads import parallel_map
 from foldfit.encoding.dataset import content_hashes, has_target, replicates_by_chance
 from foldfit.encoding.levels import BLANK_LEVEL, MOST_LEVELS, find_levels
 from foldfit.encoding.plan import Plan
+from foldfit.encoding.reader import THREADED_ROWS
 from foldfit.encoding.roles import Roles
 from foldfit.encoding.schema import PHASES, Column, Schema, as_numbers
 from foldfit.encoding.words import Text, is_text
@@ -19,6 +22,7 @@ from foldfit.tables import numbers
 from foldfit.tables.table import Header
 
 _UNIQUE_SHARE = 0.7  # of rows with a level of their own, above which levels teach nothing
+_REPLICATED_SHARE = 0.3  # of rows that must be in pairs
 _MOST_RANKS = 100  # of an ordered category
 _TIMES_FOR_A_PHASE = 7  # which leave a chance of 1 in 1,000 that it is missed
 _IDENTIFIER = re.compile(
@@ -190,13 +194,15 @@ class _Describer:
     def _quantity(self, cells: pl.Series, warnings: list[str]) -> tuple[Column, str | None]:
         name, census, roles = cells.name, self.census, self.roles
         kind, values = "date" if cells.dtype == pl.Datetime else "number", as_numbers(cells)
-        present = values[~np.isnan(values)]
+        present = known(values)
         if not len(present):
             return Column(name, kind, 1.0), "empty"
-        low, high = census.ranges[name] if census else (float(present.min()), float(present.max()))
         incomplete = census.blanks[name] / census.rows if census else 1 - len(present) / len(values)
-        ends = np.setdiff1d([low, high], present) if census else np.empty(0)
-        column = Column(name, kind, incomplete).ranging_over(np.append(present, ends))
+        ranged = (
+            np.append(present, np.setdiff1d(census.ranges[name], present)) if census else present
+        )
+        column = Column(name, kind, incomplete).ranging_over(ranged)
+        low, high = column.low, column.high
         if low == high and not incomplete:
             return column, "constant"
         if kind == "date":
@@ -245,12 +251,13 @@ def _are_replicates(typed: pl.DataFrame, target: str, columns: list[Column], row
     if sum(np.nansum(values % 1) > 0 for values in heads) < 2:
         return False
     hashes = content_hashes(typed, names, 0)
-    if len(label_equal(hashes)[1]) == len(hashes):
+    fewest = count_distinct(hashes.astype(np.uint32))  # which sort twice as fast
+    if len(hashes) - fewest < _REPLICATED_SHARE * fewest**2 / rows:
         return False
     _, firsts = label_equal(hashes + content_hashes(typed, [target], 0))  # without whole copies
     typed, hashes = typed[firsts], hashes[firsts]
     counts = np.bincount(label_equal(hashes)[0])
-    pairs_seen = np.count_nonzero(counts > 1) >= max(0.3 * len(hashes) ** 2 / rows, 5)
+    pairs_seen = np.count_nonzero(counts > 1) >= max(_REPLICATED_SHARE * len(hashes) ** 2 / rows, 5)
     many = len(counts) >= 20 and (len(counts) <= 0.6 * len(hashes) or pairs_seen)
     return bool(many and not replicates_by_chance(typed, names, hashes))
 
@@ -263,7 +270,9 @@ def decide(typed: pl.DataFrame, roles: Roles, plan: Plan, census: Census | None 
     describer = _Describer(as_numbers(usable[roles.target]), rows_read, roles, header, census)
     sources = {part: name for name in roles.predictors for part in plan.spellings[name].names(name)}
     doubts: dict[str, list[str]] = {name: [] for name in sources}
-    found = {name: describer.describe(usable[name], doubts[name]) for name in sources}
+    mapped = parallel_map if len(usable) > THREADED_ROWS else map
+    each = mapped(lambda name: describer.describe(usable[name], doubts[name]), sources)
+    found = dict(zip(sources, each, strict=True))
     asked = [*roles.predictors] * roles.named + [roles.time]
     dropped = {name: why for name, (_, why) in found.items() if why and name not in asked}
     if len(dropped) == len(found):  # the only predictor is never dropped

@@ -20,7 +20,7 @@ from foldfit.tables.table import Header, Table, fold_name
 Result = TypeVar("Result")
 Ask = Callable[[Header], Plan]  # gives the first plan for a table with this header
 _LABEL_COLUMNS = 3  # of text, where a total's label is looked for
-_THREADED_ROWS = 20_000
+THREADED_ROWS = 20_000
 
 
 def _common_header(headers: Iterable[Header], source: str) -> Header:
@@ -61,7 +61,7 @@ class Parsed:
 
     def _each(self, work: Callable[[str], Result]) -> dict[str, Result]:
         names = self.plan.wanted
-        results = parallel_map(work, names) if len(self.data) > _THREADED_ROWS else map(work, names)
+        results = parallel_map(work, names) if len(self.data) > THREADED_ROWS else map(work, names)
         return dict(zip(names, results, strict=True))
 
     @cached_property

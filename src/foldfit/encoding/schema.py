@@ -8,8 +8,9 @@ from typing import Any, NamedTuple
 import numpy as np
 import polars as pl
 
+from foldfit.blocks.ranks import known, ranked
 from foldfit.blocks.rows import Floats, Indices, Mask, SeparateColumns
-from foldfit.blocks.threads import spans
+from foldfit.blocks.threads import parallel_map, spans
 from foldfit.encoding.levels import BLANK_LEVEL, are_one_level, as_written, by_level, level_keys
 from foldfit.encoding.plan import Plan
 from foldfit.encoding.spelling import Spelling
@@ -80,16 +81,16 @@ class Column:
     def ranging_over(self, values: Floats) -> "Column":
         """With the range of these numbers. Its ends are wild if they are few, and lie further from
         the rest than those do from each other."""
-        ordered = np.sort(values[~np.isnan(values)])
-        if not len(ordered):
+        values = known(values)
+        if not (count := len(values)):
             return self
-        most = int(_WILD_SHARE * len(ordered)) + (len(ordered) >= _FEWEST_ROWS_WITH_WILD)
-        rest = ordered[-1 - most] - ordered[most]
-        ends = []
-        for tail in (ordered[most::-1], ordered[-1 - most :]):  # each from the inside out
+        most = int(_WILD_SHARE * count) + (count >= _FEWEST_ROWS_WITH_WILD)
+        lowest, highest = ranked(values, 0, most + 1), ranked(values, count - most - 1, count)
+        rest, ends = highest[0] - lowest[-1], []
+        for tail in (lowest[::-1], highest):  # each from the inside out
             gaps = np.abs(np.diff(tail)) > rest + np.abs(tail[:-1] - tail[0])
             ends.append(float(tail[gaps.argmax() if rest and gaps.any() else -1]))
-        low, high = float(ordered[0]), float(ordered[-1])
+        low, high = float(lowest[0]), float(highest[-1])
         return replace(self, low=low, high=high, core=ends * (ends != [low, high]))
 
     def is_out_of_season(self, days: Floats) -> Mask:
@@ -367,8 +368,11 @@ class Schema:
                 slots[slot] = part
         out = np.empty((typed.height, len(slots)))
         size = max(2**16 // (len(slots) or 1), 256)  # transposed within the cache
-        for span in spans(len(out), size) if slots else []:
+
+        def fill(span: slice) -> None:
             out[span] = SeparateColumns(slots)[span]
+
+        parallel_map(fill, spans(len(out), size) if slots else [])
         return out
 
     @cached_property

@@ -8,6 +8,7 @@ from foldfit.blocks.rows import Floats, Indices
 from foldfit.graph.nodes import Clip, Node
 
 _FEWEST_PILED, _LEAST_PILED_SHARE = 5, 0.002  # rows at one end
+CAPPED_SHARE = 0.01  # of the rows, at least
 _MOST_GRADES = 21  # on a scale, such as 0 to 10 in halves
 _PILE, _BLUNT_END = 4, 0.25  # times the rows at the values next to an end
 _SCALE_ENDS = (1.0, 5.0, 10.0, 100.0)
@@ -33,7 +34,7 @@ class Bounds:
 
 def is_capped(counts: Indices) -> bool:
     """Whether measurements pile up at their first value, given the rows at each."""
-    piled = counts[0] >= max(8, counts.sum() / 100, _PILE * counts[1:11].max(initial=0))
+    piled = counts[0] >= max(8, CAPPED_SHARE * counts.sum(), _PILE * counts[1:11].max(initial=0))
     return bool(piled and len(counts) >= _MOST_GRADES)
 
 

@@ -120,6 +120,11 @@ class FormulaTerms(Terms):
         return self._lead + self.basis.count
 
     @property
+    def are_columns(self) -> bool:
+        slots = self.filling.slots  # in a stream, a text's figure may first be missing late
+        return self.basis.are_columns and not (self._lead or slots.ignored or slots.texts)
+
+    @property
     def magnitude(self) -> Floats:
         return np.concatenate(
             [np.zeros(self._lead), np.broadcast_to(self.basis.magnitude, self.basis.count)]

@@ -6,10 +6,12 @@ that matter most. Each fit is judged, and used, only on the folds that it has no
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
 from foldfit.blocks.rows import Floats, Folds, Rows
+from foldfit.blocks.threads import parallel_map
 from foldfit.encoding.dataset import Dataset
 from foldfit.encoding.schema import Slots
 from foldfit.families.smooth import AdditiveTerms, predict_each, smooth_fit
@@ -61,7 +63,7 @@ class Clues:
         if self.folds is None or not y.var():
             return added(constant=y.mean()), np.full(len(y), y.mean())
         rows, tests = Rows(self.x, y[:, None], weights), self.folds.tests
-        parts = [summarise(rows, self.terms, test) for test in tests]
+        parts = parallel_map(partial(summarise, rows, self.terms), tests)
         trains = list(all_but_each(parts))
         variances = self.terms.tuned(whole := trains[0].merge(parts[0]))
         each = [self.terms.penalised(variances / smoothing) for smoothing in _SMOOTHINGS]

@@ -17,7 +17,7 @@ import polars as pl
 
 from foldfit.auto.options import LEAVE_ONE_OUT, Options
 from foldfit.bases import Terms
-from foldfit.blocks.copies import Hashes, hash_column, label_equal, mix, salts
+from foldfit.blocks.copies import Hashes, hash_columns, label_equal, mix, salts
 from foldfit.blocks.copies import copies_arise_by_chance as by_chance
 from foldfit.blocks.rows import Floats, Rows
 from foldfit.blocks.threads import parallel_map, spans
@@ -152,12 +152,8 @@ class _Encoder:
         return codes.take(cells.to_physical().to_numpy())
 
     def _keys(self, columns: Iterable[Floats], count: int) -> Any:
-        keys = np.zeros(count, np.uint64)
-        for values, salt in zip(
-            columns, salts(len(self.schema.owners) + 2, self.seed), strict=False
-        ):
-            hash_column(values, salt, keys)
-        return mix(keys)
+        listed = list(columns)
+        return hash_columns(listed, salts(len(listed), self.seed), count)
 
     def rows(self, typed: pl.DataFrame, places: Any) -> Rows:
         """Of complete rows. The matrix is laid out by columns, which is how terms read it."""

@@ -190,7 +190,7 @@ def _mostly_zero(rows: Rows, terms: Terms) -> bool:
 
 def _products_about(origin: Floats, rows: Rows, terms: Terms, part: slice | Indices) -> Summary:
     products = CrossProducts(origin, terms.count)
-    if isinstance(terms, PlainTerms) and isinstance(rows.x, np.ndarray):
+    if terms.are_columns and isinstance(rows.x, np.ndarray):
         products.add(rows.x, rows.y, rows.weights, part)
     elif _mostly_zero(rows, terms) and not origin[: terms.count].any():
         products.add_sparse(rows.take(part))

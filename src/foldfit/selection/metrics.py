@@ -106,7 +106,7 @@ class Errors:
         variance = max(pulls @ pulls * len(pulls) / (len(pulls) - 1), normal)
         half = stdtrit(len(pulls) - 1, 0.975) * math.sqrt(variance)
         half *= 1.15 + min(20 / self.rows, 0.5) if crossed else 1
-        skew = max(float((pulls**3).sum() / variance**1.5), 0.0)
+        skew = max(float(pulls**2 @ pulls / variance**1.5), 0.0)
         mean = squares.sum() / weights.sum()
         return [mean * math.exp(-half), mean * math.exp(min(half * (1 + skew / 2), 40.0))]
 

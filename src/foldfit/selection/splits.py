@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from foldfit.blocks.copies import Hashes, mix, salts
+from foldfit.blocks.copies import Hashes, count_distinct, mix, salts
 from foldfit.blocks.rows import Floats, Folds, Indices, Split, Splits
 from foldfit.errors import InputError, check_count
 
@@ -54,15 +54,9 @@ class Layout:
     times: Floats | None = None
     unit: str = "rows"  # what a key stands for, in messages
 
-    def take(self, index: Any) -> "Layout":
-        return Layout(
-            self.keys[index], None if self.times is None else self.times[index], self.unit
-        )
-
     @cached_property
     def units(self) -> int:
-        ordered = np.sort(self.keys if self.times is None else self.times)
-        return int(np.count_nonzero(ordered[1:] != ordered[:-1])) + bool(len(ordered))
+        return count_distinct(self.keys if self.times is None else self.times)
 
     def _order(self, shuffle: int) -> Any:
         return mix(self.keys ^ salts(1, shuffle)) if self.times is None else self.times
@@ -72,11 +66,11 @@ class Layout:
 
         With times the parts follow one another. Otherwise each `shuffle` gives another order.
         """
-        values, sizes = np.unique(self._order(shuffle), return_counts=True)
-        _check_folds(len(shares), len(sizes), self.unit)
+        _check_folds(len(shares), self.units, self.unit)
         ends = np.cumsum(shares)[:-1] / shares.sum()
-        if self.times is None and len(sizes) >= 10_000 and ends[0] > 0.005:
+        if self.times is None and self.units >= 10_000 and ends[0] > 0.005:
             return even_cuts(shares)
+        values, sizes = np.unique(self._order(shuffle), return_counts=True)
         places = np.searchsorted((np.cumsum(sizes) - sizes / 2) / sizes.sum(), ends)
         steps = np.arange(1, len(shares))
         places = np.maximum.accumulate(np.clip(places - steps, 0, len(sizes) - len(shares)))

@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from foldfit.blocks.gathering import gather
 from foldfit.blocks.lazy import lazy
 from foldfit.blocks.paths import SplitPath
 from foldfit.blocks.rows import Floats, Indices, Rows, Splits, tested_rows
@@ -26,16 +27,18 @@ class CrossValidation:
 
     @lazy
     def y(self) -> Floats:
-        return np.asarray(self.rows.y[self.tested, 0])
+        return gather(self.rows.y[:, 0], self.tested)
 
     @lazy
     def weights(self) -> Floats:
-        return self.rows.all_weights[self.tested]
+        weights = self.rows.weights
+        return np.ones(len(self.tested)) if weights is None else weights[self.tested]
 
     @lazy
     def _mass(self) -> float:
-        sizes = 1.0 if self.exposures is None else self.exposures[self.tested]
-        return float(np.sum(self.weights / sizes ** (self.loss.degree or 0)))
+        if self.exposures is None:
+            return float(self.weights.sum())
+        return float(np.sum(self.weights / self.exposures[self.tested] ** (self.loss.degree or 0)))
 
     @lazy
     def constant(self) -> Floats:

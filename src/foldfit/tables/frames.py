@@ -40,6 +40,9 @@ def _from_pandas(column: Any) -> pl.Series:
         ordered = column.cat.ordered and len(set(names)) == len(names)
         levels = pl.Series([*names, None], dtype=pl.Enum(names) if ordered else pl.Categorical)
         return levels.gather(column.cat.codes.to_numpy())
+    if column.dtype == np.float64:  # Arrow would copy it, only to look for NaN
+        values = column.to_numpy()
+        return pl.Series(values, nan_to_null=bool(np.isnan(values.min(initial=0))))
     with suppress(pa.ArrowException, OverflowError, pl.exceptions.PolarsError):
         if not pd.api.types.infer_dtype(column).startswith(("mixed", "interval")):
             return pl.Series(pa.array(column))  # which would take a number among dates for a date
