@@ -13,6 +13,7 @@ from foldfit.graph.fitted import Fitted
 
 _QUANTILES = 0.1, 0.5, 0.9  # of the background's predictions
 _SHOWN_WORDS = 6
+_ROUNDS, _MOST_WORK = 4, 100_000  # so that neighbours in hundreds of columns do not delay a report
 
 
 def _rounded(column: Column, value: float) -> float:
@@ -59,6 +60,9 @@ def examples(fitted: Fitted) -> list[dict[str, Any]]:
     shown = ranked[np.unique((np.array(_QUANTILES) * len(ranked)).astype(np.intp))]
     columns = table_columns(schema)
     shapley = Shapley(model, [*columns.values()], background)
+    if shapley.work > _MOST_WORK:
+        return []
+    found = shapley.values(x[shown], predictions[shown], _ROUNDS)
     return [
         {
             "baseline": shapley.baseline,
@@ -68,5 +72,5 @@ def examples(fitted: Fitted) -> list[dict[str, Any]]:
             },
             "contributions": dict(zip(columns, values.tolist(), strict=True)),
         }
-        for row, values in zip(shown, shapley.values(x[shown], predictions[shown]), strict=True)
+        for row, values in zip(shown, found, strict=True)
     ]

@@ -82,12 +82,18 @@ class Hybrids:
         self._owners = np.repeat(np.arange(len(columns)), np.diff(cuts))[np.argsort(listed)]
         self._graph = split(model, self._owners)
         self._sums = joined(*self._graph.sums)
+        self._read_slots = len(listed) * any(not node.inputs for node in self._graph.rest)
         self._homes = self.ends(background)
         self._starts = np.ascontiguousarray(self._sums.transform(background))
 
     @property
     def sums(self) -> int:
         return self._sums.width
+
+    @property
+    def widest(self) -> int:
+        """Of what is worked out for each hybrid."""
+        return max(self._read_slots, self.sums, *(node.width for node in self._graph.rest))
 
     def ends(self, x: Floats) -> Ends:
         columns = len(self._slots[0]) - 1
@@ -103,9 +109,8 @@ class Hybrids:
         """Rows x background rows x steps, with NaN where none is wanted. Each background row has a
         walk of its own."""
         (sums, rest, model), length = self._graph, steps.shape[1]
-        slots = rows.x.shape[1] * any(not node.inputs for node in rest)
-        widest = max(slots, self.sums, *(node.width for node in rest))
-        size = max(_CELLS // widest, _FEWEST_FOR_A_SEARCH * any(node.searches for node in rest))
+        searches = any(node.searches for node in rest)
+        slots, size = self._read_slots, max(_CELLS // self.widest, _FEWEST_FOR_A_SEARCH * searches)
         cuts, out = np.cumsum([node.width for node in sums]), np.full(wanted.shape, np.nan)
         walks, lines = np.ascontiguousarray(wanted).reshape(-1, length), out.reshape(-1, length)
 

@@ -72,6 +72,11 @@ class Shapley:
     def _hybrids(self) -> Hybrids:
         return Hybrids(self._model, self._columns, self._background)
 
+    @property
+    def work(self) -> int:
+        """The cells of one walk."""
+        return len(self._columns) * self._hybrids.widest
+
     def _gains(self, rows: Ends, steps: Indices, wanted: Mask) -> Floats:
         """Over each background row. A hybrid for which a formula is undefined has none."""
         gains = self._hybrids.along(rows, steps, wanted) - self._starts[:, None]
@@ -98,7 +103,7 @@ class Shapley:
         estimate = (first + second).mean(axis=1) / 4
         return estimate * doubtful, np.einsum("rhc,rhc->rc", gaps, gaps) * doubtful
 
-    def _of_batch(self, x: Floats, rounding: Floats) -> tuple[Floats, Floats]:
+    def _of_batch(self, x: Floats, rounding: Floats, most: int) -> tuple[Floats, Floats]:
         """The values and their variances."""
         rows, rounds = self._hybrids.ends(x), np.ones((len(x), len(self._columns)))
         sums, variances = self._round(rows, 0, rounds > 0)
@@ -106,7 +111,7 @@ class Shapley:
             if len(waiting := np.flatnonzero((variances > rounding**2).any(axis=1))):
                 sums[waiting] = self._enumerated(rows.take(waiting))
             return sums, 0 * variances
-        for number in range(1, _MOST_ROUNDS):
+        for number in range(1, most):
             errors = np.sqrt(variances) / rounds
             enough: Floats | float = _TOLERABLE * self._spread
             if number < _USUAL_ROUNDS:
@@ -121,7 +126,7 @@ class Shapley:
             rounds += doubtful
         return sums / rounds, variances / rounds**2
 
-    def values(self, x: Floats, predictions: Floats) -> Floats:
+    def values(self, x: Floats, predictions: Floats, rounds: int = _MOST_ROUNDS) -> Floats:
         """Rows x columns, which add up to each prediction less the baseline. NaN where it is."""
         out, doubts = np.full((2, len(x), len(self._columns)), np.nan)
         defined = np.flatnonzero(np.isfinite(predictions))
@@ -136,7 +141,7 @@ class Shapley:
         cells = max(len(self._columns) * self._hybrids.sums, steps * len(self._starts))
         with one_blas_thread(), np.errstate(over="ignore", invalid="ignore"):
             for batch in (defined[span] for span in spans(len(defined), _CELLS // cells)):
-                out[batch], doubts[batch] = self._of_batch(x[batch], rounding[batch])
+                out[batch], doubts[batch] = self._of_batch(x[batch], rounding[batch], rounds)
             out[np.abs(out) <= rounding] = 0  # or an unused column would show rounding
             # Columns with unlike rounds do not quite add up. The least certain make up the rest.
             doubts = (doubts + rounding**2) * (out != 0)
