@@ -37,7 +37,7 @@ AIMS = {
 def planted(pair, rows):
     """A table in which each option of the pair matters, the options, and each row's mean."""
     rng, options = np.random.default_rng(0), {"loss": pair[0]} if pair[0] in LOSSES else {}
-    x, shop = rng.uniform(size=rows), np.arange(rows) % (SHOPS if rows < 5000 else 100)
+    x, shop = rng.uniform(size=rows), np.arange(rows) % (SHOPS if rows < 5000 else 25)
     columns, mean = {"x": x, "shop": np.char.add("s", shop.astype(str))}, 10 + 5 * x + shop % 2 * 4
     # Each run of rows has the same noise in another order, so that no test is lucky.
     quantiles = stats.gamma.ppf((np.arange(NEW_ROWS) + 0.5) / NEW_ROWS, SHAPE) / SHAPE
@@ -102,7 +102,14 @@ def test_a_pair_gives_the_planted_answer_or_a_reason(pair, tmp_path, request):
     assert large == ("streamed" in str(model.summary["notes"])) or "formula" in pair
     found, test = model.predict(new.drop("y")), model.summary["test"]
     ratios = found / mean / AIMS.get(options.get("loss"), 1)
-    print("RESULT", pair, model.summary["chosen"], f"{ratios.mean():.3f} {ratios.std():.3f}", f"{model.score(new)['mean_loss']/test['mean_loss']:.2f}", model.summary["warnings"])
+    print(
+        "RESULT",
+        pair,
+        model.summary["chosen"],
+        f"{ratios.mean():.3f} {ratios.std():.3f}",
+        f"{model.score(new)['mean_loss'] / test['mean_loss']:.2f}",
+        model.summary["warnings"],
+    )
     assert ratios.mean() == pytest.approx(1, abs=0.05)
     assert ratios.std() < 0.09
     assert model.score(new)["mean_loss"] == pytest.approx(test["mean_loss"], rel=0.3)

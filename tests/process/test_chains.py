@@ -66,12 +66,23 @@ def test_the_posterior_is_the_gaussian_process_s(seed, count):
         np.testing.assert_allclose(mean, matrix @ exact, atol=0.03)
 
 
+@given(seeds)
+def test_a_block_stands_for_its_dense_covariances(seed):
+    random = np.random.default_rng(seed)
+    places, noise, other = [points(random, 30) for _ in "ab"], random.random(30), random.random(30)
+    block = Block.of(np.arange(30), [(*own, [COVARIANCE]) for own in places], noise)
+    each = np.array([*(dense(COVARIANCE, *own, *own) for own in places), np.diag(noise)])
+    np.testing.assert_allclose(block.covariance(np.arange(3.0)), np.triu(each[1] + 2 * each[2]))
+    traces = block.traces(np.outer(other, other), np.eye(30))
+    np.testing.assert_allclose(traces, [each @ other @ other, each.trace(axis1=1, axis2=2)])
+
+
 def test_planted_variances_are_found(rng):
-    blocks, y = [], []
+    blocks, y, constant = [], [], Exponentials(np.ones(1), np.array([np.inf]))
     for start in range(0, 2000, 100):
         groups, unrelated = rng.integers(0, 20, (2, 100))
-        shapes = [own[:, None] == own for own in (groups, unrelated, np.arange(100))]
-        blocks.append(Block(start + np.arange(100), np.array(shapes, float)))
+        terms = [(own, np.zeros(100), [constant]) for own in (groups, unrelated)]
+        blocks.append(Block.of(start + np.arange(100), terms, np.ones(100)))
         y.append(rng.normal(0, 0.8, 20)[groups] + rng.normal(0, 0.6, 100))
     found = learn_variances(blocks, np.concatenate(y), np.ones(3), 30).variances
     assert found == pytest.approx([0.64, 0, 0.36], abs=0.07)

@@ -17,7 +17,7 @@ from foldfit.families.transforms import Aim
 from foldfit.graph.building import added, joined, picked
 from foldfit.graph.nodes import Clip, Lookup, Node, Sum
 from foldfit.graph.series import Calendar, Match
-from foldfit.losses import Pinball
+from foldfit.losses import Pinball, weighted_quantile
 
 _ROW_BYTES = 600  # at the peak of a fit, beside the row's own cells
 _LONGEST_PERIOD, _SEARCHED_CELLS = 400, 200_000  # steps; and of the series that are searched
@@ -139,8 +139,16 @@ class Forecaster(Family):
         return Rows(*map(np.concatenate, zip(*each, strict=True)))
 
     def aimed(self, search: Search, predictions: Floats) -> Aim:
-        """Only a quantile is moved. The bias of a few cut-offs says little of the next."""
+        """Only an aim that lies off the middle is moved. The bias of a few cut-offs says little of
+        the next."""
         loss, validation = search.loss, search.validation
+        if isinstance(loss, Pinball) and loss.relative and (predictions * validation.y > 0).all():
+            ratios, weights = validation.y / predictions, validation.weights
+            aim, middle = (
+                loss.best_constant(ratios, weights),
+                weighted_quantile(ratios, weights, 0.5),
+            )
+            return Aim(predictions * aim / middle, lambda node: Sum([node], [aim / middle]))
         if not isinstance(loss, Pinball) or loss.level == 0.5:
             return Aim(predictions, added)
         clues = Clues.of(search.data.take(validation.tested), predictions, [])

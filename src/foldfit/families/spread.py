@@ -19,7 +19,7 @@ from foldfit.graph.building import added, formula_node, picked
 from foldfit.graph.nodes import INPUT, Clip, Function, Join, Node, Product, Sum
 from foldfit.linear.summary import all_but_each, summarise
 from foldfit.losses import Pinball, weighted_quantile
-from foldfit.selection.splits import FOLD_SHUFFLE
+from foldfit.selection.splits import CLUE_SHUFFLE
 
 _ROWS_FOR_A_CLUE, _MOST_CLUES, _FOLDS = 40, 12, 5
 _SMOOTHINGS = (1, 10, 100, 1e8)  # multiples of the marginal likelihood's penalty
@@ -53,7 +53,7 @@ class Clues:
         own = Slots([""] * len(numbers), blanks, [""] * count, levels, ["dense"] * count, -1, -1)
         terms = AdditiveTerms.learn(replace(data, rows=Rows(x, data.rows.y), slots=own))
         count = min(_FOLDS, data.layout.units)
-        parts = data.layout.parts(np.ones(count), FOLD_SHUFFLE) if count > 2 else None
+        parts = data.layout.parts(np.ones(count), CLUE_SHUFFLE) if count > 2 else None
         return Clues(source, terms, x, None if parts is None else Folds(parts, count), predictions)
 
     def fit(

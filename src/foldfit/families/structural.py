@@ -5,16 +5,18 @@ each other column has an effect. `terms` lists them, and the marginal likelihood
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import ClassVar
 
 import numpy as np
 
 from foldfit.blocks.rows import Floats, Indices, Rows, totals
-from foldfit.encoding.schema import Slots
+from foldfit.encoding.dataset import Dataset
 from foldfit.encoding.timeline import Timeline
 from foldfit.errors import InputError
-from foldfit.families.blocks import Blocks
+from foldfit.families.blocks import Blocks, InMemory
+from foldfit.families.effects import level_effects
 from foldfit.families.family import Check, Member, Search, Settings
 from foldfit.families.history import Forecaster, by_group, grouped
 from foldfit.families.terms import Term, Terms
@@ -22,7 +24,7 @@ from foldfit.families.transforms import LOG_LINK, TRANSFORMS, Transform, check_t
 from foldfit.graph.building import added
 from foldfit.graph.nodes import Node, Sum
 from foldfit.graph.series import ChainSum
-from foldfit.losses import Huber, Pinball, robust_spread
+from foldfit.losses import SQUARED, Huber, Pinball, robust_spread
 from foldfit.process.chains import Exponentials
 from foldfit.process.components import Block, Component, Learned, learn_variances, posterior
 
@@ -78,25 +80,28 @@ def _noise(rows: Rows) -> Floats:
 
 
 def _block(terms: Terms, index: Indices, noise: Floats) -> Block:
-    count = sum(len(term.shapes) for term in terms.all)
-    x, covariances = terms.rows.x[index], np.zeros((count + 1, len(index), len(index)))
-    each = iter(covariances)
-    for term in terms.all:
-        _, groups, positions = _placed(term, x)
-        pairs = np.nonzero(groups[:, None] == groups)
-        distances = np.abs(positions[pairs[0]] - positions[pairs[1]])
-        for shape in term.shapes:
-            next(each)[pairs] = shape.at(distances)
-    np.fill_diagonal(next(each), noise[index])
-    return Block(index, covariances)
+    x = terms.rows.x[index]
+    return Block.of(index, ((*_placed(own, x)[1:], own.shapes) for own in terms.all), noise[index])
 
 
-def _standardised(y: Floats) -> tuple[Floats, float, float]:
-    mean, spread = float(y.mean()), float(y.std()) or 1.0
+def _words(data: Dataset, transform: Transform) -> Node:
+    """Their effects on this scale. A series' own name says no more than its level does."""
+    keys = data.slots.timeline.keys if data.slots.timeline else []
+    texts = [text for text in data.slots.texts if text.level not in keys]
+    if not texts:
+        return added()
+    data = replace(data, slots=replace(data.slots, texts=texts)).then(transform)
+    return added(*level_effects(InMemory(data), SQUARED).words)
+
+
+def _standardised(rows: Rows, transform: Transform, words: Node) -> tuple[Floats, float, float]:
+    y = transform.forward(rows.y[:, 0]) - words.predict(rows.x)
+    mean = float(np.average(y, weights=rows.weights))
+    spread = float(np.average((y - mean) ** 2, weights=rows.weights)) ** 0.5 or 1.0
     return (y - mean) / spread, mean, spread
 
 
-def _learn(terms: Terms, transforms: list[Transform]) -> dict[str, Learned]:
+def _learn(terms: Terms, sample: Dataset, transforms: list[Transform]) -> dict[str, Learned]:
     """For the likeliest transform and the log, whose effects may multiply even where the noise
     does not. Zeros have no density to compare, so then for each."""
     shapes, y = [shape for term in terms.all for shape in term.shapes], terms.rows.y[:, 0]
@@ -104,14 +109,15 @@ def _learn(terms: Terms, transforms: list[Transform]) -> dict[str, Learned]:
     noise = _noise(terms.rows)
     blocks = [_block(terms, index, noise) for index in _sampled(terms, count)]
     # Each shape starts with the same share of the differences between rows.
-    spreads = np.mean(
-        [own.diagonal(0, 1, 2).mean(axis=1) - own.mean(axis=(1, 2)) for _, own in blocks], axis=0
+    sized = ((own, len(own.rows)) for own in blocks)
+    spreads = np.subtract(
+        *np.mean([b.traces(np.eye(n) / n, np.ones((n, n)) / n**2) for b, n in sized], 0)
     )
     start = 1 / len(spreads) / np.where(spreads > 1e-9, np.maximum(spreads, 1e-3), 1.0)
     start[-1] *= _NOISE_START  # so that what the blocks cannot tell from noise is left as noise
     seen, trials = np.concatenate([block.rows for block in blocks]), {}
     for own in transforms:
-        scaled, _, spread = _standardised(own.forward(y))
+        scaled, _, spread = _standardised(terms.rows, own, _words(sample, own))
         trial = learn_variances(blocks, scaled, start, _TRIAL_STEPS)
         power, sizes = TRANSFORMS[own.name], np.maximum(y[seen], max(own.floor, 1e-300))
         slopes = np.log((power or 1) / spread) + (power - 1) * np.log(sizes)
@@ -145,12 +151,12 @@ def _term_node(term: Term, group: Node, component: Component, weights: Floats) -
 
 
 def _at_the_mean(
-    node: Node, transform: Transform, series: Node, main: Component, errors: Floats
+    node: Node, transform: Transform, series: Node, main: Component, errors: Floats, rows: Rows
 ) -> Node:
     """Undoing a transform gives the median. The mean is higher by the errors of late."""
     groups, times = main.groups[main.points], main.positions[main.points]
     follows = np.diff(main.groups, prepend=-1)[main.points] == 0
-    weights = follows * np.exp(6 * (times - times.max()) / (np.ptp(times) or 1))
+    weights = follows * rows.all_weights * np.exp(6 * (times - times.max()) / (np.ptp(times) or 1))
     usual = float(weights @ errors**2 / (weights.sum() or 1))
     prior = 3 * weights.mean() + 1e-300
     squares = (totals(groups, weights * errors**2) + prior * usual) / (
@@ -170,19 +176,19 @@ class _Lesson:
     learned: dict[str, Learned]
 
     @staticmethod
-    def of(slots: Slots, timeline: Timeline, rows: Rows, wanted: str | None) -> "_Lesson":
-        wanted = "log" if wanted == LOG_LINK else wanted
+    def of(data: Dataset, timeline: Timeline, wanted: str | None) -> "_Lesson":
+        rows, wanted = data.rows, "log" if wanted == LOG_LINK else wanted
         suiting = {own.name: own for own in Transform.suiting(rows.y[:, 0]) if own.name != LOG_LINK}
         if wanted and wanted not in suiting:
             raise InputError(
                 f"The target goes down to {rows.y.min():g}, which has no {wanted}. Give another "
                 "--target-transform, or leave it out."
             )
-        terms = Terms(slots, timeline, rows)
+        terms = Terms(data.slots, timeline, rows)
         tried = [suiting[wanted]] if wanted else [*suiting.values()]
-        return _Lesson(terms, suiting, _learn(terms, tried))
+        return _Lesson(terms, suiting, _learn(terms, data, tried))
 
-    def serving(self, rows: Rows, names: list[str]) -> "_Lesson":
+    def serving(self, rows: Rows, sample: Dataset, names: list[str]) -> "_Lesson":
         """Many more rows, or some that span another season, are learned from afresh."""
         first = self.terms
         if len(rows) <= len(first.rows):
@@ -190,11 +196,12 @@ class _Lesson:
         terms = Terms(first.slots, first.timeline, rows)
         if terms.periods == first.periods and len(rows) < 2 * len(first.rows):
             return self
-        return _Lesson(terms, self.transforms, _learn(terms, [self.transforms[n] for n in names]))
+        tried = [self.transforms[name] for name in names]
+        return _Lesson(terms, self.transforms, _learn(terms, sample, tried))
 
-    def fit(self, name: str, rows: Rows, *, robust: bool) -> Node:
+    def fit(self, name: str, rows: Rows, sample: Dataset, *, robust: bool) -> Node:
         transform, learned = self.transforms[name].covering(rows.y[:, 0]), self.learned[name]
-        y, mean, spread = _standardised(transform.forward(rows.y[:, 0]))
+        y, mean, spread = _standardised(rows, transform, words := _words(sample, transform))
         terms, groups, components = [], [], []
         for term, covariance in _sized(self.terms, learned):
             group, labels, positions = _placed(term, rows.x)
@@ -208,10 +215,11 @@ class _Lesson:
             wild = np.where(np.abs(errors) > reach, errors**2, 0.0)
             weights, errors = posterior(components, y, noise + wild * (reach > 0))
         parts = list(map(_term_node, terms, groups, components, weights))
-        node = Sum(parts, [spread] * len(parts), mean)
+        node: Node = Sum(parts, [spread] * len(parts), mean)
+        node = added(node, words) if sample.slots.texts else node
         if robust or name == "none":
             return transform.undoing(node)
-        return _at_the_mean(node, transform, groups[0], components[0], spread * errors)
+        return _at_the_mean(node, transform, groups[0], components[0], spread * errors, rows)
 
 
 class Structural(Forecaster):
@@ -224,7 +232,7 @@ class Structural(Forecaster):
 
     def _lesson(self, search: Search) -> _Lesson:
         data, wanted = search.data, search.fixed.get("target_transform")
-        return _Lesson.of(data.slots, self.timeline(data), data.rows, wanted)
+        return _Lesson.of(data, self.timeline(data), wanted)
 
     def grid(self, search: Search) -> list[Settings]:
         names = search.shared(self._lesson).learned
@@ -235,6 +243,7 @@ class Structural(Forecaster):
     def fit(self, search: Search, settings: Settings, blocks: Blocks) -> Member:
         rows, first = self.history(blocks), search.shared(self._lesson)
         names = [*settings.values()] or [*first.learned]
-        lesson, robust = first.serving(rows, names), isinstance(search.loss, Pinball | Huber)
-        nodes = [lesson.fit(name, rows, robust=robust) for name in names if name in lesson.learned]
+        lesson = first.serving(rows, blocks.sample, names)
+        fit = partial(lesson.fit, robust=isinstance(search.loss, Pinball | Huber))
+        nodes = [fit(name, rows, blocks.sample) for name in names if name in lesson.learned]
         return Member(Sum(nodes, [1 / len(nodes)] * len(nodes)))

@@ -4,23 +4,88 @@
 them all to every row.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
+from foldfit.blocks.kernels import kernel
 from foldfit.blocks.rows import Floats, Indices, totals
 from foldfit.process.chains import Chain, Exponentials
 
+Places = NDArray[np.uint32]
 _LEAST_NOISE, _LARGEST_VARIANCE = 1e-7, 1e5  # of the target's, which keep the factors accurate
 _DOUBT = 0.02  # degrees of freedom that slow the fall of a variance that the rows say little of
 _MOST_STEPS, _TOLERANCE = 150, 1e-3  # of conjugate gradients; the latter in standard errors
 
 
-class Block(NamedTuple):
+@kernel
+def _spread(ends: Indices, pairs: Places, values: Floats, matrix: Floats) -> None:
+    for cell in range(len(values)):
+        value = values[cell]
+        for pair in pairs[ends[cell] : ends[cell + 1]]:
+            matrix[pair] += value
+
+
+@kernel
+def _gather(ends: Indices, pairs: Places, first: Floats, second: Floats, sums: Floats) -> None:
+    for cell in range(len(sums)):
+        one, other = 0.0, 0.0
+        for pair in pairs[ends[cell] : ends[cell + 1]]:
+            one += first[pair]
+            other += second[pair]
+        sums[cell, 0], sums[cell, 1] = one, other
+
+
+@dataclass(frozen=True)
+class Block:
+    """The covariances of a few rows, under each shape and lastly as noise.
+
+    Most pairs of rows are unrelated under a term, and the rest lie at few different distances. So
+    a cell stands for a term's pairs at one distance. Only the upper triangle is kept, which is the
+    lower one to LAPACK.
+    """
+
     rows: Indices
-    covariances: Floats  # components x rows x rows, of which the last is the noise
+    pairs: Places  # in the flattened matrix, cell after cell
+    ends: Indices  # of each cell's pairs, after a first 0
+    values: Any  # sparse, cells x shapes
+
+    @staticmethod
+    def of(
+        rows: Indices, terms: Iterable[tuple[Indices, Floats, list[Exponentials]]], noise: Floats
+    ) -> "Block":
+        """A term is each row's group and position, and its shapes."""
+        from scipy.sparse import block_diag
+
+        count = len(rows)
+        upper, pairs, sizes, values = ~np.tri(count, k=-1, dtype=bool), [], [], []
+        for groups, positions, shapes in terms:
+            related = np.flatnonzero((groups[:, None] == groups) & upper)
+            distances = np.abs(positions[related // count] - positions[related % count])
+            order = np.argsort(distances)
+            firsts = np.flatnonzero(np.diff(distances[order], prepend=-1))
+            pairs.append(related[order])
+            sizes.append(np.diff(firsts, append=len(order)))
+            values.append(np.column_stack([own.at(distances[order[firsts]]) for own in shapes]))
+        ends = np.concatenate([[0], *sizes, np.ones(count, np.intp)]).cumsum()
+        places = np.concatenate([*pairs, np.arange(count) * (count + 1)]).astype(np.uint32)
+        return Block(rows, places, ends, block_diag([*values, noise[:, None]], "csr"))
+
+    def covariance(self, variances: Floats) -> Floats:
+        matrix = np.zeros((len(self.rows), len(self.rows)))
+        _spread(self.ends, self.pairs, self.values @ variances, matrix.ravel())
+        return matrix
+
+    def traces(self, first: Floats, second: Floats) -> Floats:
+        """Of two symmetric matrices' products with each shape's covariance. They are spoiled."""
+        for own in (first, second):
+            np.fill_diagonal(own, own.diagonal() / 2)
+        sums = np.empty((len(self.ends) - 1, 2))
+        _gather(self.ends, self.pairs, first.ravel(), second.ravel(), sums)
+        return np.asarray(2 * (self.values.T @ sums)).T
 
 
 class Learned(NamedTuple):
@@ -35,21 +100,18 @@ def learn_variances(blocks: Sequence[Block], y: Floats, start: Floats, steps: in
     With K = sum_j v_j K_j and a = K^-1 y, it is stationary where a' K_j a = tr(K^-1 K_j), so each
     step multiplies v_j by their ratio (MacKay's fixed point).
     """
-    from scipy.linalg.lapack import dpotrf, dpotri
+    from scipy.linalg.lapack import dpotrf, dpotri, dpotrs
 
     variances = start.copy()
     for _ in range(steps):
-        (found, expected), cost = np.zeros((2, len(start))), 0.0
-        for rows, covariances in blocks:
-            flat = covariances.reshape(len(start), -1)
-            root, _ = dpotrf((variances @ flat).reshape(len(rows), -1).T, lower=1, overwrite_a=1)
-            cost += np.log(np.abs(root.diagonal())).sum()
-            half = dpotri(root, lower=1, overwrite_c=1)[0]
-            inverse = half + half.T - np.diag(half.diagonal())
-            weights = inverse @ y[rows]
-            cost += weights @ y[rows] / 2
-            found += flat @ np.outer(weights, weights).ravel()
-            expected += flat @ inverse.ravel()
+        traces, cost = np.zeros((2, len(start))), 0.0
+        for block in blocks:
+            root, _ = dpotrf(block.covariance(variances).T, lower=1, overwrite_a=1, clean=0)
+            weights = dpotrs(root, y[block.rows], lower=1)[0]
+            cost += np.log(np.abs(root.diagonal())).sum() + weights @ y[block.rows] / 2
+            inverse = dpotri(root, lower=1, overwrite_c=1)[0].T
+            traces += block.traces(np.outer(weights, weights), inverse)
+        found, expected = traces
         freedoms = np.maximum(variances * expected, 0)
         variances *= np.clip(
             (np.maximum(variances * found, 0) + _DOUBT) / (freedoms + _DOUBT), 0.1, 10

@@ -14,8 +14,9 @@ from foldfit.blocks.copies import Hashes, count_distinct, mix, salts
 from foldfit.blocks.rows import Floats, Folds, Indices, Split, Splits
 from foldfit.errors import InputError, check_count
 
-# Test rows, and the folds within the rest, come from unrelated shuffles of the same keys.
-TEST_SHUFFLE, FOLD_SHUFFLE = 1, 2
+# Test rows, the folds within the rest, and the parts of either from which their errors' sizes are
+# learned, come from unrelated shuffles of the same keys.
+TEST_SHUFFLE, FOLD_SHUFFLE, CLUE_SHUFFLE = 1, 2, 3
 TEST_SHARES = np.array([0.8, 0.2])
 
 
