@@ -7,6 +7,7 @@ import pytest
 import foldfit
 from foldfit import InputError, KernelRegressor, KNNRegressor, LinearRegressor, Polynomial
 from foldfit.auto import contest, training
+from foldfit.blocks.rows import Folds
 from foldfit.families import FAMILIES
 
 pytestmark = pytest.mark.filterwarnings("ignore::foldfit.FoldfitWarning")
@@ -68,7 +69,7 @@ def test_tested_rows_are_never_seen_nor_their_kin(rng, monkeypatch, rows, struct
     searched, tested, inner = [], [], []
     hold, conclude, start = training.run_contest, training.conclude, contest.Search
     monkeypatch.setattr(
-        training, "run_contest", lambda d, o: searched.append(d.places) or hold(d, o)
+        training, "run_contest", lambda d, o, **k: searched.append(d.places) or hold(d, o, **k)
     )
     monkeypatch.setattr(
         training, "conclude", lambda *a: tested.append(a[1].data.places) or conclude(*a)
@@ -106,6 +107,41 @@ def test_no_family_learns_from_the_test_rows(rng, monkeypatch, name):
     first, second = (own.predictions[np.argsort(own.data.places)][:-100] for own in found)
     assert len(first) >= 200
     np.testing.assert_allclose(first, second, rtol=1e-9)
+
+
+@pytest.mark.parametrize(("count", "fits"), [(3, 3), (5, 10), (7, 21), (9, 12)])
+def test_inner_folds_share_their_training_rows(rng, count, fits):
+    outer = Folds(rng.permutation(100) % count, count)
+    inner = [(outer[n].train, training.inner_folds(outer, n)) for n in range(count)]
+    assert (
+        len({rows[own[n].train].tobytes() for rows, own in inner for n in range(len(own))}) == fits
+    )
+
+
+@pytest.mark.parametrize(("rows", "loss"), [(90, "squared"), (250, "squared"), (90, "absolute")])
+def test_searches_that_share_fits_learn_nothing_of_their_own_test_rows(
+    rng, monkeypatch, rows, loss
+):
+    """Groups hold the folds still while one's targets change. Sharing itself changes nothing."""
+    x, found, conclude = rng.normal(size=(rows, 2)), [], training.conclude
+    y, group = (
+        np.exp(np.sin(2 * x[:, 0] * x[:, 1]) + rng.normal(0, 0.1, rows)),
+        np.arange(rows) // 2,
+    )
+    monkeypatch.setattr(training, "conclude", lambda *a: found.append(a[1]) or conclude(*a))
+
+    def tested(y):
+        foldfit.fit(table(x, y, g=group), "y", group="g", loss=loss)
+        return found[-1].predictions[np.argsort(found[-1].data.places)]
+
+    first, changed = tested(y), tested(np.where(group == 0, 2 * y, y))
+    assert changed[:2] == pytest.approx(first[:2], rel=1e-9)
+    assert np.mean(changed != first) > 0.7
+    hold = training.run_contest
+    monkeypatch.setattr(
+        training, "run_contest", lambda *a, nesting: hold(*a, nesting=nesting._replace(fits={}))
+    )
+    assert tested(y) == pytest.approx(first, rel=1e-9)
 
 
 def test_a_test_file_is_never_trained_on(rng):

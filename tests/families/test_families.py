@@ -107,7 +107,7 @@ def test_every_line_of_the_automatic_search_can_be_asked_for():
 
 
 def test_a_blend_can_be_asked_for():
-    summary = foldfit.fit(table(), "y", models=["linear", "knn", "blend"]).summary
+    summary = foldfit.fit(table(80), "y", models=["linear", "knn", "blend"]).summary
     shares = line_of(summary, "blend")["settings"]
     assert summary["chosen"] == "blend"
     assert set(shares) == {"linear", "knn"}

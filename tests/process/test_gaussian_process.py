@@ -4,13 +4,16 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy.spatial.distance import pdist
 
 import foldfit
 from foldfit import GaussianProcessRegressor, InputError
 from foldfit.bases.piecewise import PiecewiseTerms
 from foldfit.blocks.rows import Rows
-from foldfit.process.covariance import likelihood, upper_covariance
-from foldfit.process.embedding import Shape
+from foldfit.process import embedding
+from foldfit.process.covariance import upper_covariance
+from foldfit.process.embedding import Effort, Shape
+from foldfit.process.likelihood import Block, padded
 from foldfit.process.patches import fit_patches
 
 pytestmark = pytest.mark.filterwarnings("ignore::foldfit.FoldfitWarning")
@@ -51,23 +54,57 @@ def test_pieces_are_interpolation(count, rows):
     np.testing.assert_allclose(PiecewiseTerms(knots, values).expand(x), expected, atol=1e-10)
 
 
-def test_every_parameters_gradient_equals_finite_differences(rng):
-    x = np.column_stack([rng.normal(size=(40, 2)), rng.integers(0, [3, 2, 10], (40, 3))])
-    rows = Rows(x, rng.normal(size=(40, 1)), rng.uniform(1, 2, 40))
+def first_gradient(rows, levels, vector):
+    """That of one step, which has no length."""
+    shape, effort, count = Shape(rows.x, levels), Effort(1, len(rows), 1, 0, 1), len(rows)
+    adam = embedding._start(shape, effort, None)
+    adam.vector[:] = vector
+    at, by = shape.split(adam.vector), shape.split(adam.gradient)
+    work = padded(len(at.mix), count), Block.of(count, len(at.mix) + shape.mixed)
+    targets, drawn = (rows.y[:, 0].copy(), rows.weights), np.arange(count)[None]
+    embedding._learn(shape.grid, targets, drawn, adam, (at, by), work, (0, 1, 0, 0.0))
+    return adam.gradient, at
+
+
+@pytest.mark.parametrize("count", [3, 16, 33, 70])
+def test_every_parameters_gradient_equals_finite_differences(rng, count):
+    x = np.column_stack([rng.normal(size=(count, 2)), rng.integers(0, [3, 2, 10], (count, 3))])
+    rows = Rows(x, rng.normal(size=(count, 1)), rng.uniform(1, 2, count))
     shape = Shape(x, [3, 2, 10])
     vector = rng.normal(0, 0.2, sum(shape.sizes))
     vector[:5], vector[-2:] = -1, (-2, 1.3)
 
-    def arguments(vector):
-        found = shape.embedding(shape.split(vector))
-        return found.place(x), rows.y[:, 0], found.noise / rows.weights, found.exponent
+    def cost(vector):
+        at = shape.split(vector)
+        noises = np.exp(at.noise) / rows.weights
+        return slow_cost(shape.places(at).T, rows.y[:, 0], noises, at.exponent[0])
 
-    assert likelihood(*arguments(vector)).cost == pytest.approx(slow_cost(*arguments(vector)))
-    expected = [
-        (slow_cost(*arguments(vector + step)) - slow_cost(*arguments(vector - step))) / 2e-5
-        for step in 1e-5 * np.eye(len(vector))
-    ]
-    assert shape.gradient(shape.split(vector), rows) == pytest.approx(expected, abs=1e-5)
+    steps = 1e-5 * np.eye(len(vector))
+    expected = [(cost(vector + step) - cost(vector - step)) / 2e-5 for step in steps]
+    assert first_gradient(rows, [3, 2, 10], vector)[0] == pytest.approx(expected, abs=1e-5)
+
+
+def test_a_covariance_that_rounding_swamps_raises_the_noise(rng):
+    rows = Rows(np.repeat(rng.normal(size=(5, 1)), 4, 0), rng.normal(size=(20, 1)), np.ones(20))
+    vector = np.zeros(sum(Shape(rows.x, []).sizes))
+    vector[-2:] = -60, 1.98
+    assert first_gradient(rows, [], vector)[1].noise == -59
+
+
+@given(st.integers(2, 400), st.integers(1, 30))
+def test_an_embedding_keeps_the_distances_that_were_learned(count, values):
+    rng = np.random.default_rng(count)
+    x = np.column_stack([rng.normal(size=count), rng.integers(0, [values, 4], (count, 2))])
+    shape = Shape(x, [4])
+    at = shape.split(rng.normal(0, 0.2, sum(shape.sizes)))
+    at.noise[:], at.exponent[:] = -30, 1
+    found = shape.embedding(at).place(x)
+    assert pdist(found) == pytest.approx(pdist(shape.places(at).T), abs=1e-7)
+    for column, knots in zip(x.T, shape.knots, strict=False):
+        shares = [*np.arange(13) / 12, *[0.01, 0.99] * (count > 300)]
+        many = len(np.unique(column)) > 13
+        expected = np.quantile(column, shares, method="nearest") if many else column
+        assert list(knots) == list(np.unique(expected))
 
 
 def test_one_patch_is_the_exact_process_even_with_equal_rows(rng):

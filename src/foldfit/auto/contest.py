@@ -20,7 +20,7 @@ from foldfit.encoding.schema import Schema, as_dates
 from foldfit.families import FAMILIES, Family, Member
 from foldfit.families.blocks import Blocks
 from foldfit.families.bounds import Bounds, learn_bounds, with_scale_end
-from foldfit.families.family import Search
+from foldfit.families.family import Nesting, Search
 from foldfit.families.filling import Filling
 from foldfit.families.formula import Formula
 from foldfit.families.history import Forecaster
@@ -185,8 +185,15 @@ def search_on(data: Dataset, splits: Splits, options: Options, *, textbook: bool
 
 
 def search_for(
-    data: Dataset, families: list[Family], options: Options, *, textbook: bool
+    data: Dataset,
+    families: list[Family],
+    options: Options,
+    nesting: Nesting | None = None,
+    *,
+    textbook: bool,
 ) -> Search:
+    if nesting and (options.folds or not textbook):  # else their folds are more, and nearly free
+        return replace(search_on(data, nesting.splits, options, textbook=textbook), nesting=nesting)
     folds, most = policy.FOLDS, policy.VALIDATION_ROWS
     if textbook:
         formulas = all(isinstance(own, Formula) for own in families[1:])
@@ -206,9 +213,9 @@ def ties_of(search: Search, rows: int | None = None) -> Ties:
     return Ties(judge.baseline, policy.chance_margin(rows), usual)
 
 
-def _guarded_search(data: Dataset, families: list[Family], options: Options) -> Search:
+def _guarded(search: Search, options: Options) -> Search:
     """It holds still the numbers that would mislead a forecast."""
-    search = search_for(data, families, options, textbook=False)
+    data = search.data
     ignored, trend = [] if options.use else _calendar_numbers(data), data.slots.trend
     kept, held = (replace(search, data=data.ignoring(own)) for own in (ignored, [*ignored, trend]))
     if trend < 0 or len(data.slots.numbers) == len(ignored) + 1:
@@ -229,7 +236,10 @@ def _without_needless_mean(rivals: list[Entry]) -> list[Entry]:
 
 
 def run_contest(
-    data: Dataset, options: Options, every_row: tuple[EveryRow, int] | None = None
+    data: Dataset,
+    options: Options,
+    every_row: tuple[EveryRow, int] | None = None,
+    nesting: Nesting | None = None,
 ) -> Contest:
     """`every_row` can cross-validate on more rows than `data`, which is then their sample."""
     named = [name for name in options.models if name != BLEND]
@@ -240,10 +250,10 @@ def run_contest(
     blends = not named or BLEND in options.models
     textbook = not blends and all(own.textbook for own in families)
     if textbook or options.hold:
-        held = data.ignoring(sorted(set(map(data.slots.number_of, options.hold))))
-        search = search_for(held, families, options, textbook=textbook)
-    else:
-        search = _guarded_search(data, families, options)
+        data = data.ignoring(sorted(set(map(data.slots.number_of, options.hold))))
+    search = search_for(data, families, options, nesting, textbook=textbook)
+    if not (textbook or options.hold):
+        search = _guarded(search, options)
     ties, errors_of = ties_of(search), None
     by_sums = options.loss.is_quadratic and data.exposures is None
     if every_row and textbook and by_sums and all(isinstance(own, Formula) for own in families[1:]):

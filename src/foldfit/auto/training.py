@@ -12,11 +12,13 @@ from foldfit.auto.preparing import Prepared, read_test_file
 from foldfit.auto.summary import conclude
 from foldfit.blocks import progress
 from foldfit.blocks.ranks import median
-from foldfit.blocks.rows import Floats, Split
-from foldfit.blocks.threads import parallel_map
+from foldfit.blocks.rows import Floats, Folds, Split
+from foldfit.blocks.threads import limit_threads, parallel_map
 from foldfit.encoding.dataset import Dataset, Tested
 from foldfit.errors import InputError
 from foldfit.families.blocks import Blocks, InMemory
+from foldfit.families.family import Nesting
+from foldfit.families.groundwork import FEW_ROWS
 from foldfit.graph.fitted import Fitted
 from foldfit.graph.neighbours import stores_of
 from foldfit.losses import Loss
@@ -75,6 +77,21 @@ class Trial(NamedTuple):
     proven: Outcome  # one that was tested
 
 
+def inner_folds(outer: Folds, fold: int) -> Folds:
+    """Of one fold's training rows, cut so that each inner fit is also another fold's.
+
+    Folds a and b both need the fit that has seen neither. Nine folds are instead the cells of a
+    3 x 3 grid that wraps round. Four lines pass through each cell, and the fit without a line
+    serves all three of its cells.
+    """
+    others = outer.labels[outer.labels != fold].astype(np.intp)
+    if len(outer) == 9:
+        third = -(others // 3 + fold // 3) % 3 * 3 + -(others + fold) % 3
+        others = np.minimum(others, third)
+    kinds, labels = np.unique(others, return_inverse=True)
+    return Folds(labels, len(kinds))
+
+
 def _nested(prepared: Prepared, options: Options) -> Trial:
     data, layout = prepared.data, prepared.data.layout
     few = len(data) < policy.FEW_ROWS or layout.units < policy.FEW_GROUPS
@@ -82,19 +99,29 @@ def _nested(prepared: Prepared, options: Options) -> Trial:
     splits = layout.folds(
         min(folds, layout.units // (1 + (layout.times is not None))), TEST_SHUFFLE
     )
-    everything = Split(np.arange(len(data)), np.arange(0))
-    jobs = [everything, *(splits[number] for number in range(len(splits)))]
+    everything, fits = Split(np.arange(len(data)), np.arange(0)), dict[Any, Any]()
+    jobs = [*(splits[number] for number in range(len(splits))), everything]
 
-    def run(split: Split) -> tuple[Floats, Outcome | None]:
-        train = data.take(split.train)
-        contest = run_contest(train, options)
-        (built,) = contest.build(prepared.schema.ranging_over(train.rows.x), [InMemory(train)])
+    # On more rows, a search tests only some folds, and their fits draw on all of its rows.
+    small = len(data) < FEW_ROWS
+
+    def nesting(number: int) -> Nesting | None:
+        if not (small and isinstance(splits, Folds)) or options.folds not in (None, len(splits)):
+            return None
+        outermost = number == len(splits)
+        return Nesting(splits if outermost else inner_folds(splits, number), fits, outermost)
+
+    def run(number: int) -> tuple[Floats, Outcome | None]:
+        train = data.take(jobs[number].train)
+        with limit_threads(1 if small else None):  # its parts are too short to hand round
+            contest = run_contest(train, options, nesting=nesting(number))
+            (built,) = contest.build(prepared.schema.ranging_over(train.rows.x), [InMemory(train)])
         advance(1)
-        kept = Outcome(contest, built) if split is everything or split is jobs[-1] else None
-        return built.node.predict(data.rows.x[split.test]), kept
+        kept = Outcome(contest, built) if number >= len(splits) - 1 else None
+        return built.node.predict(data.rows.x[jobs[number].test]), kept
 
     with progress.task("Choosing and testing", len(jobs)) as advance:
-        predictions, (final, *_, last) = zip(*parallel_map(run, jobs), strict=True)
+        predictions, (*_, last, final) = zip(*parallel_map(run, range(len(jobs))), strict=True)
     rows = np.concatenate([split.test for split in jobs])
     tested = Tested(
         data.take(np.sort(rows)), np.concatenate(predictions)[np.argsort(rows)], "nested"

@@ -4,8 +4,10 @@ Each column offers the embedding its value or its level, and its effect in the a
 cells' flags and the identifiers' effects are offered too.
 """
 
+from abc import abstractmethod
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from functools import partial
+from typing import ClassVar
 
 import numpy as np
 
@@ -20,15 +22,10 @@ _MOST_COLUMNS = 32
 _MOST_LABELS = 120  # values of a number, up to which each may have a place of its own
 _SCREENED_ROWS = 20_000
 
-# On few rows, stopping early is a second prior. The residuals matter only among near rows.
+# On few rows, stopping early is a second prior.
 _OF_FEW = Effort(steps=50, block=192, near=0.7, rate=0.15, freedom=0.5)
-_OF_TARGET = Effort(steps=160, block=192, near=0.7, rate=0.15, freedom=0.7)
-_OF_RESIDUALS = Effort(steps=280, block=128, near=1.0, rate=0.13, freedom=1.0)
 # A distance that had seen a fold's test rows would flatter it, so each learns its own, in haste.
 _FOLDS_WORTH, _FEWEST_STEPS, _HASTY_RATE = 1.25, 18, 0.25
-# From afar, what only the very nearest rows share (one day's weather) looks like noise.
-_FAINT_SIGNAL, _FEWEST_FOR_A_CLOSER_LOOK = 10.0, 4000  # the noise over the signal; rows
-_CLOSER_LOOK: dict[str, Any] = {"distance": 12.0, "exponent": 1.0, "rate": 0.18}
 
 
 def _worth_a_distance(base: Base) -> Mask:
@@ -108,7 +105,7 @@ class Offered:
         return [dense[own] for own in self.categories] + self.labels
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Distance:
     offered: Offered
     embedding: Embedding
@@ -137,30 +134,19 @@ class Distance:
 class Close(Flexible):
     """A family that predicts from the rows that are close in a learned distance."""
 
-    of_residuals: ClassVar[bool] = False  # whether it corrects the additive fit, or stands alone
+    effort: ClassVar[Effort]  # on many rows
 
-    def target(self, base: Base) -> Floats:
-        rows = base.rows
-        return rows.y - base.node.transform(rows.x) if self.of_residuals else rows.y
+    @abstractmethod
+    def learn(self, base: Base, effort: Effort, rows: int) -> Distance:
+        """`rows` counts those of the whole search."""
 
     def distance(self, work: Groundwork, fold: Base | None = None) -> Distance:
-        base, rows = fold or work.whole, len(work.data)
-        if (key := (Distance, self.of_residuals)) not in base.learned:
-            effort = _OF_RESIDUALS if self.of_residuals else _OF_TARGET
-            effort = _OF_FEW if rows < FEW_ROWS // 2 else effort
-            if fold:
-                share = _FOLDS_WORTH / len(work.search.validation.splits) * (rows >= FEW_ROWS)
-                steps = max(round(effort.steps * min(share, 1)), _FEWEST_STEPS)
-                effort = effort._replace(
-                    steps=steps, block=min(effort.block, 160), rate=_HASTY_RATE
-                )
-            offered = Offered.of(base, total=self.of_residuals)
-            found = Distance.learn(base, offered, y := self.target(base), effort)
-            faint = found.embedding.noise > _FAINT_SIGNAL * base.rows.all_weights.mean()
-            if faint and self.of_residuals and rows >= _FEWEST_FOR_A_CLOSER_LOOK:
-                steps = effort.steps  # doubled, since it has further to go
-                closer = effort._replace(**_CLOSER_LOOK, steps=2 * steps, patience=steps // 2)
-                both = found, Distance.learn(base, offered, y, closer)
-                found = min(both, key=lambda own: own.embedding.noise)
-            base.learned[key] = found
-        return base.learned[key]  # type: ignore[no-any-return]
+        base, nesting = fold or work.whole, work.search.nesting
+        hasty = fold and not (nesting and nesting.is_outermost)
+        rows = len(base.rows if work.few else work.data)
+        effort = _OF_FEW if rows < FEW_ROWS // 2 else self.effort
+        if hasty:
+            share = 0 if work.few else min(_FOLDS_WORTH / len(work.search.validation.splits), 1)
+            steps = max(round(effort.steps * share), _FEWEST_STEPS)
+            effort = effort._replace(steps=steps, block=min(effort.block, 160), rate=_HASTY_RATE)
+        return base.once((self.name, effort), partial(self.learn, base, effort, rows))

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any, ClassVar, TypeVar
+from typing import Any, ClassVar, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -25,6 +25,14 @@ Check = Callable[[str, Any], Any]  # from an option's flag and its value to the 
 Shared = TypeVar("Shared")
 
 
+class Nesting(NamedTuple):
+    """A search's part in a nested test, whose folds are cut so that its searches share fits."""
+
+    splits: Splits
+    fits: dict[Any, Any]  # each under a key that holds all that it depends on
+    is_outermost: bool  # then each fold's fit is also the one that another search ends with
+
+
 @dataclass(frozen=True, eq=False)
 class Search:
     """The rows on which settings are compared, and what the policy allows there."""
@@ -37,6 +45,7 @@ class Search:
     fixed: Settings  # by the user
     most_terms: float  # of a polynomial
     highest_degree: int
+    nesting: Nesting | None = None
     _shared: dict[Any, Any] = field(default_factory=dict, init=False)
 
     @property

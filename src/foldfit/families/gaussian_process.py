@@ -3,25 +3,32 @@
 The latter is known as regression kriging (Hengl, Heuvelink and Rossiter, 2007).
 """
 
+from abc import abstractmethod
 from dataclasses import replace
+from functools import partial
+from typing import Any
 
 import numpy as np
 
 from foldfit.blocks.rows import Floats
 from foldfit.errors import check_amount
 from foldfit.families.blocks import Blocks, InMemory
-from foldfit.families.closeness import Close, Distance
+from foldfit.families.closeness import Close, Distance, Offered
 from foldfit.families.family import Search, Settings
 from foldfit.families.groundwork import FEW_ROWS, Base, Flexible, Groundwork
 from foldfit.families.inducing import induced_surface
 from foldfit.graph.building import added
 from foldfit.graph.neighbours import Rule
 from foldfit.graph.nodes import Function, Node, PatchSum
+from foldfit.process.embedding import Effort
 from foldfit.process.patches import Patches, fit_patches
 
 _MANY_ROWS = 50_000  # above which the process that stands alone is one surface, and not patches
 _PROBES = 100
 _NEIGHBOURS = 30  # of each query, among more rows than memory holds
+# From afar, what only the very nearest rows share (one day's weather) looks like noise.
+_FAINT_SIGNAL, _FEWEST_FOR_A_CLOSER_LOOK = 10.0, 4000  # the noise over the signal; rows
+_CLOSER_LOOK: dict[str, Any] = {"distance": 12.0, "exponent": 1.0, "rate": 0.18}
 
 
 def _surface(base: Base, distance: Distance, settings: Settings, blocks: Blocks) -> Node:
@@ -39,55 +46,94 @@ def _is_too_sparse(base: Base, distance: Distance) -> bool:
     return bool(unseen > 2 * found.noise / base.rows.all_weights.mean() / _NEIGHBOURS)
 
 
-class GaussianProcess(Close):
-    """`smoothing` multiplies the noise that the marginal likelihood suggests."""
+class _Patched(Close):
+    """Exact fits to patches. `smoothing` multiplies the noise that the likelihood suggests."""
 
-    name = "gaussian-process"
-    sentence = "a smooth surface of bumps around training rows, in a distance learned from the data"
     settings = Flexible.settings | {"smoothing": check_amount}
     searched = "smoothing", (0.3, 1.0, 3.0)
+
+    @abstractmethod
+    def target(self, base: Base) -> Floats: ...
 
     def grid(self, search: Search) -> list[Settings]:
         """Each value costs a whole fit, and on many rows the likelihood's own is reliable."""
         grid = super().grid(search)
         return grid if len(search.data) < FEW_ROWS else [grid[len(grid) // 2]]
 
-    def _fit(self, base: Base, distance: Distance, grid: list[Settings]) -> list[Patches]:
-        found, places = distance.embedding, distance.place(base).transform(base.rows.x)
+    def _fit(
+        self, base: Base, distance: Distance, grid: list[Settings]
+    ) -> tuple[Node, list[Patches]]:
+        found, place = distance.embedding, distance.place(base)
+        rows = replace(base.rows, x=place.transform(base.rows.x), y=self.target(base))
         noises = [found.noise * own["smoothing"] for own in grid]
-        return fit_patches(
-            replace(base.rows, x=places, y=self.target(base)), found.exponent, noises
-        )
+        return place, fit_patches(rows, found.exponent, noises)
 
     def predict(self, work: Groundwork, base: Base, grid: list[Settings], x: Floats) -> Floats:
-        if not self.of_residuals and len(work.data) > _MANY_ROWS:
-            distance, blocks = self.distance(work, base), InMemory(base.data)
-            return np.array([_surface(base, distance, own, blocks).predict(x) for own in grid])
-        places = (distance := self.distance(work, base)).place(base).transform(x)
-        found = np.array([own.predict(places) for own in self._fit(base, distance, grid)])
-        return found + base.node.predict(x) if self.of_residuals else found
+        fit = partial(self._fit, base, distance := self.distance(work, base), grid)
+        place, fits = base.once(distance, fit) if work.search.nesting else fit()
+        places = place.transform(x)
+        return np.array([own.predict(places) for own in fits])
 
     def finish(self, work: Groundwork, base: Base, settings: Settings, left: Blocks) -> Node:
-        if not self.of_residuals and (len(work.data) > _MANY_ROWS or left.count > len(left.sample)):
-            return _surface(base, self.distance(work), settings, left)
-        (patches,) = self._fit(base, distance := self.distance(work), [settings])
-        bumps = PatchSum([distance.place(base)], patches)
-        return added(base.node, bumps) if self.of_residuals else bumps
+        """In a nested test, the outermost search needs this fit for the whole grid."""
+        grid = self.grid(work.search) if work.search.nesting else [settings]
+        fit = partial(self._fit, base, distance := self.distance(work), grid)
+        place, fits = base.once(distance, fit) if work.search.nesting else fit()
+        return PatchSum([place], fits[grid.index(settings)])
 
 
-class RegressionKriging(GaussianProcess):
+class GaussianProcess(_Patched):
+    name = "gaussian-process"
+    sentence = "a smooth surface of bumps around training rows, in a distance learned from the data"
+    effort = Effort(steps=160, block=192, near=0.7, rate=0.15, freedom=0.7)
+
+    def target(self, base: Base) -> Floats:
+        return base.rows.y
+
+    def learn(self, base: Base, effort: Effort, rows: int) -> Distance:
+        return Distance.learn(base, Offered.of(base, total=False), self.target(base), effort)
+
+    def predict(self, work: Groundwork, base: Base, grid: list[Settings], x: Floats) -> Floats:
+        if len(work.data) <= _MANY_ROWS:
+            return super().predict(work, base, grid, x)
+        distance, blocks = self.distance(work, base), InMemory(base.data)
+        return np.array([_surface(base, distance, own, blocks).predict(x) for own in grid])
+
+    def finish(self, work: Groundwork, base: Base, settings: Settings, left: Blocks) -> Node:
+        if len(work.data) <= _MANY_ROWS and left.count == len(left.sample):
+            return super().finish(work, base, settings, left)
+        return _surface(base, self.distance(work), settings, left)
+
+
+class RegressionKriging(_Patched):
     name = "kriging"
     sentence = "a curve for each column, corrected by the errors at similar training rows"
-    of_residuals = True
+    # The residuals matter only among near rows.
+    effort = Effort(steps=280, block=128, near=1.0, rate=0.13, freedom=1.0)
+
+    def target(self, base: Base) -> Floats:
+        return base.rows.y - base.node.transform(base.rows.x)
+
+    def learn(self, base: Base, effort: Effort, rows: int) -> Distance:
+        offered, y = Offered.of(base, total=True), self.target(base)
+        found = Distance.learn(base, offered, y, effort)
+        faint = found.embedding.noise > _FAINT_SIGNAL * base.rows.all_weights.mean()
+        if not faint or rows < _FEWEST_FOR_A_CLOSER_LOOK:
+            return found
+        steps = effort.steps  # doubled, since it has further to go
+        closer = effort._replace(**_CLOSER_LOOK, steps=2 * steps, patience=steps // 2)
+        both = found, Distance.learn(base, offered, y, closer)
+        return min(both, key=lambda own: own.embedding.noise)
+
+    def predict(self, work: Groundwork, base: Base, grid: list[Settings], x: Floats) -> Floats:
+        return super().predict(work, base, grid, x) + base.node.predict(x)
 
     def finish(self, work: Groundwork, base: Base, settings: Settings, left: Blocks) -> Node:
         """Where a sample is too sparse, each query has a fit to its nearest among all the rows."""
-        if left.count == len(left.sample) or not _is_too_sparse(base, self.distance(work)):
-            return super().finish(work, base, settings, left)
-        found = (distance := self.distance(work)).embedding
-        place, noise = (
-            Function([distance.place(base)], "float32"),
-            found.noise * settings["smoothing"],
-        )
+        distance = self.distance(work)
+        if left.count == len(left.sample) or not _is_too_sparse(base, distance):
+            return added(base.node, super().finish(work, base, settings, left))
+        found, place = distance.embedding, Function([distance.place(base)], "float32")
+        noise = found.noise * settings["smoothing"]
         rule = Rule("kriging", _NEIGHBOURS, np.ones(place.width), noise, exponent=found.exponent)
         return added(base.node, left.less(base.node).neighbours(place, rule))

@@ -1,9 +1,10 @@
 """What the flexible families share: a transform of the target and an additive fit."""
 
 from abc import abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any, ClassVar
+from typing import Any, ClassVar, TypeVar
 
 import numpy as np
 
@@ -27,8 +28,9 @@ from foldfit.linear.formula import Formula
 from foldfit.linear.summary import Summary, summarise
 from foldfit.losses import SQUARED, Deviance, Loss, Pinball
 
+Learned = TypeVar("Learned")
 MEAN_POWER = 1.5  # of a deviance that stands in for squared error: between counts and sizes
-FEW_ROWS = 2000  # below which each fold tunes its own additive fit
+FEW_ROWS = 2000  # below which each additive fit learns from its own rows alone
 _LEAST_SHARE = 0.05  # of the additive fit's mean, that a correction under a log link may leave
 
 
@@ -43,7 +45,7 @@ class Base:
     variances: Floats
     formula: Formula
     working: Working | None = None  # that made those rows, unless the fit is by least squares
-    learned: dict[Any, Any] = field(default_factory=dict, init=False)  # by families, from it
+    _learned: dict[Any, Any] = field(default_factory=dict, init=False)
 
     @staticmethod
     def fit(data: Dataset, terms: AdditiveTerms, variances: Floats | None, loss: Loss) -> "Base":
@@ -63,6 +65,12 @@ class Base:
         words = Words(data.slots)
         working, base = reweighting(data.rows, loss, fit)
         return replace(base, working=working)
+
+    def once(self, key: Any, learn: Callable[[], Learned]) -> Learned:
+        """What a family learns from it, for any search that shares it."""
+        if key not in self._learned:
+            self._learned.setdefault(key, learn())
+        return self._learned[key]  # type: ignore[no-any-return]
 
     def unlinked(self, linear: Node) -> Node:
         """Under a log link, a change to the working target is a share of the last step's mean.
@@ -124,7 +132,8 @@ class Groundwork:
 
     def __init__(self, search: Search) -> None:
         self.search, self.data = search, search.data.without_copies
-        self.terms, self._bases = AdditiveTerms.learn(self.data), dict[Any, Base]()
+        self.terms, self.few = AdditiveTerms.learn(self.data), len(self.data) < FEW_ROWS
+        self._bases: dict[Any, Base] = search.nesting.fits if search.nesting and self.few else {}
         self._variances: dict[str, Floats] = {}
         self.transform = self._choose_transform()
         self.whole = self.base(self.data, self.transform, in_fold=False)
@@ -153,6 +162,8 @@ class Groundwork:
     def _choose_transform(self) -> Transform:
         """That under which the additive fit errs least. Those of least squares share summaries."""
         transforms, search = self._transforms(), self.search
+        if self.few and len(transforms) == 1:
+            return transforms[0]
         plain = [own for own in transforms if self._fitting_loss(own).is_quadratic]
         texts = self.data.slots.texts
         if texts and self.base(self.data, transforms[0], in_fold=False).effects.words:
@@ -167,7 +178,7 @@ class Groundwork:
         if plain:
             whole = summary(self.data, self.terms)
             tuned = parallel_map(partial(self.terms.tuned, whole), range(len(plain)))
-        if not self.data.slots.coded("identifier"):  # whose effects change what is left to explain
+        if not (self.few or self.data.slots.coded("identifier")):  # whose effects change the rest
             self._variances = {own.name: found for own, found in zip(plain, tuned, strict=True)}
             for own in others:
                 self._variances[own.name] = self.base(self.data, own, in_fold=False).variances
@@ -195,13 +206,17 @@ class Groundwork:
 
     def base(self, data: Dataset, transform: Transform, *, in_fold: bool) -> Base:
         """For distinct rows. Every family gets the same one."""
-        if (key := (data.places.tobytes(), transform.name)) not in self._bases:
-            same = np.array_equal(data.places, self.data.places)
-            terms = self._terms_for(data) if in_fold or same else AdditiveTerms.learn(data)
-            own = in_fold and len(self.data) < FEW_ROWS
-            variances = None if own else self._variances.get(transform.name)
-            loss = self._fitting_loss(transform)
-            self._bases[key] = Base.fit(data.then(transform), terms, variances, loss)
+        loss, shaped = self._fitting_loss(transform), data.then(transform)
+        key = data.places.tobytes(), shaped.y.tobytes(), transform.name, loss, *data.slots.ignored
+        if key not in self._bases:
+            if np.array_equal(data.places, self.data.places):
+                terms = self.terms
+            else:
+                terms = (
+                    self._terms_for(data) if in_fold and not self.few else AdditiveTerms.learn(data)
+                )
+            base = Base.fit(shaped, terms, self._variances.get(transform.name), loss)
+            self._bases.setdefault(key, base)
         return self._bases[key]
 
     @lazy

@@ -46,15 +46,6 @@ def inverse_root(matrix: Floats, ridge: Floats | float = 0.0) -> Floats | None:
     return root
 
 
-def upper_inverse(matrix: Floats, ridge: Floats | float) -> tuple[Floats, float] | None:
-    """The upper triangle of the inverse of matrix + diag(ridge), and that sum's log determinant."""
-    if (upper := upper_factor(matrix, ridge)) is None:
-        return None
-    size, logarithm = _integer(len(upper)), 2 * float(np.log(upper.diagonal()).sum())
-    _routine("dpotri", 5)(b"L", size, upper.ctypes.data, size, _integer(0))
-    return upper, logarithm
-
-
 def solve_positive(matrix: Floats, ridge: Floats | float, right: Floats) -> Floats:
     """(matrix + diag(ridge))^-1 right. A ridge too faint to solve with is raised until it does."""
     while (upper := upper_factor(matrix, ridge)) is None:

@@ -1,7 +1,6 @@
 """The powered exponential kernel, k = exp(-distance^exponent), for an exponent up to 2."""
 
-import math
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -11,7 +10,6 @@ from foldfit.blocks.rows import Floats, Indices
 from foldfit.blocks.vectors import (
     DOUBLES,
     aligned,
-    first_lanes,
     load,
     log_two,
     maximum,
@@ -19,14 +17,11 @@ from foldfit.blocks.vectors import (
     multiply_add,
     store,
     total,
-    where,
     zeros,
 )
-from foldfit.linear.cholesky import upper_inverse
 
 LANES = 4 * DOUBLES
 _NEAREST, _FURTHEST = 1e-30, 1e30  # squared distances, beyond which the kernel is 1 or 0
-_LEAST_SLOPED = 1e-8  # a squared distance: the kernel has a cusp at 0
 
 
 def _in_vectors(points: Floats) -> Floats:
@@ -39,10 +34,11 @@ def _in_vectors(points: Floats) -> Floats:
 
 
 @helper
-def _squared_distances(x: Floats, row: int, points: Floats, vector: int) -> Any:
-    squared, start = zeros(points, LANES), vector * points.shape[1] * LANES
+def squared_distances(x: Floats, row: int, points: Floats, start: int, step: int) -> Any:
+    """From a row to a vector of points, whose columns are `step` apart."""
+    squared = zeros(points, LANES)
     for column in range(x.shape[1]):
-        gap = load(points, start + column * LANES, LANES) - x[np.uint64(row), column]
+        gap = load(points, start + column * step, LANES) - x[np.uint64(row), column]
         squared = multiply_add(gap, gap, squared)
     return minimum(maximum(squared, _NEAREST), _FURTHEST)
 
@@ -51,7 +47,8 @@ def _squared_distances(x: Floats, row: int, points: Floats, vector: int) -> Any:
 def _upper(x: Floats, points: Floats, exponent: float, out: Floats) -> None:
     for row in range(len(x)):
         for vector in range(row // LANES, len(points)):
-            logarithm = log_two(_squared_distances(x, row, points, vector))
+            start = vector * x.shape[1] * LANES
+            logarithm = log_two(squared_distances(x, row, points, start, LANES))
             store(out, row * out.shape[1] + vector * LANES, decay(logarithm, exponent)[1])
 
 
@@ -61,58 +58,6 @@ def upper_covariance(x: Floats, exponent: float) -> Floats:
     out = np.empty((len(x), len(points) * LANES))
     _upper(np.ascontiguousarray(x), points, exponent, out)
     return out[:, : len(x)]
-
-
-@kernel
-def _slopes(x: Floats, points: Floats, exponent: float, along: Floats, pulls: Floats) -> float:
-    """Turns the upper triangle `pulls`, W, into (W - along along') k d^exponent / d^2."""
-    by_exponent = zeros(x, LANES)
-    for row in range(len(x)):
-        for vector in range(row // LANES, len(points)):
-            squared, at = _squared_distances(x, row, points, vector), vector * LANES
-            logarithm = log_two(squared)
-            power, value = decay(logarithm, exponent)
-            own = (
-                load(pulls, row * pulls.shape[1] + at, LANES) - load(along, at, LANES) * along[row]
-            )
-            own = where(~first_lanes(max(row + 1 - at, 0)), own * value * power, 0.0)
-            by_exponent = multiply_add(own, logarithm, by_exponent)
-            store(pulls, row * pulls.shape[1] + at, own / maximum(squared, _LEAST_SLOPED))
-    return total(by_exponent)  # type: ignore[no-any-return]
-
-
-class Likelihood(NamedTuple):
-    """The negative log marginal likelihood, and its gradient."""
-
-    cost: float
-    by_place: Floats
-    by_noise: float  # by the logarithm of all the noises
-    by_exponent: float
-
-
-def likelihood(x: Floats, y: Floats, noises: Floats, exponent: float) -> Likelihood | None:
-    """With the level and the signal's variance s at their best. None if rounding swamps the noise.
-
-    With K the covariance over s and a = K^-1 y, a change dK adds trace((K^-1 - a a' / s) dK) / 2.
-    """
-    if (found := upper_inverse(upper_covariance(x, exponent), noises)) is None:
-        return None
-    (inverse, determinant), count, points = found, len(y), _in_vectors(x)
-    both, diagonal = np.column_stack([y, np.ones(count)]), inverse.diagonal()
-    solved = inverse @ both + inverse.T @ both - diagonal[:, None] * both
-    along = solved[:, 0] - solved[:, 1] * (solved[:, 0].sum() / solved[:, 1].sum())
-    variance = max(float(y @ along) / count, 1e-100)
-    padded, pulls = np.zeros(width := len(points) * LANES), np.zeros((count, width))
-    padded[:count], pulls[:, :count] = along / math.sqrt(variance), inverse
-    by_exponent = _slopes(x, points, exponent, padded, pulls)
-    pulls, places = pulls[:, :count], np.column_stack([x, np.ones(count)])
-    sums = pulls @ places + pulls.T @ places
-    return Likelihood(
-        (determinant + count * math.log(variance)) / 2,
-        exponent * (sums[:, :-1] - sums[:, -1:] * x),
-        float((diagonal - along**2 / variance) @ noises / 2),
-        -by_exponent * math.log(2) / 2,
-    )
 
 
 @kernel
@@ -142,7 +87,8 @@ def add_sums(
                 lanes[columns] = weights[cell, member]
         sums = zeros(x, LANES)
         for vector in range(len(packed)):
-            logarithm = log_two(_squared_distances(x, row, packed, vector))
-            own = load(packed, (vector * (columns + 1) + columns) * LANES, LANES)
+            start = vector * (columns + 1) * LANES
+            logarithm = log_two(squared_distances(x, row, packed, start, LANES))
+            own = load(packed, start + columns * LANES, LANES)
             sums = multiply_add(decay(logarithm, exponent)[1], own, sums)
         out[row] += total(sums)
