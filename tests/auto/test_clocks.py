@@ -78,6 +78,8 @@ def test_what_only_looks_like_a_part_is_none(series, columns):
 def test_a_part_alone_is_refused_as_the_time():
     with pytest.raises(foldfit.InputError, match="starts again in each 'year'"):
         prepared({"year": YEARS, "month": MONTHS + 1}, "month")
+    with pytest.raises(foldfit.InputError, match="lacks its year"):
+        prepared({"month": DAYS.dt.month(), "day": DAYS.dt.day()}, "month")
     assert prepared({"year": YEARS, "month": N + 1}, "month").schema.timeline
     assert prepared({"year built": YEARS, "month": MONTHS + 1}, "month").schema.timeline
 

@@ -83,6 +83,22 @@ LAYOUTS = {
         "day": START + ROW // 6,
         "shop": np.array(["a", "b"])[ROW % 2],
     },
+    "16 series by 'a' and 'b' and 'c' and 'd',": {"day": START + ROW // 16}
+    | {name: np.char.add(name, (ROW >> n & 1).astype(str)) for n, name in enumerate("abcd")},
+    "4 series by 'tenor'": {"day": START + ROW // 4, "tenor": ROW % 4 / 4},
+    "2 series by 'shop'": {
+        "day": START + np.append(ROW, ROW[-10:]),
+        "shop": [*"a" * 1200, *"b" * 10],
+    },
+    "30 minutes of 'day' and 'time'": {
+        "day": START + ROW // 48,
+        "time": ROW % 48 * 50 - ROW % 2 * 20,
+    },
+    "1 hour of 'day' and 'start'": {
+        "day": START + ROW // 24,
+        "start": [f"{n % 24}:00" for n in ROW],
+    },
+    "one series, in steps of 1 month of 'day'": {"day": (1900 + ROW // 12) * 100 + ROW % 12 + 1},
     "times missing within a series: 10.": {"day": START + ROW + 10 * (ROW > 600)},
     "steps of 5 seconds": {"day": START.astype("datetime64[ms]") + 5000 * ROW},
     "uneven": {"day": np.cumsum(NOISE + 0.37)},
@@ -319,6 +335,12 @@ def test_a_mistyped_time_is_named_but_a_long_pause_is_not(rng):
         foldfit.fit(data.with_columns(t.replace(30, 3000)), "y", time="t")
     paused = data.with_columns(t + 500 * (t > 49))
     assert foldfit.fit(paused, "y", time="t", models=["last value"]).summary["forecast"]
+
+
+def test_a_placeholder_date_long_ago_spoils_nothing():
+    past, later = cut(shops(70), 7)
+    stray = past.head(1).with_columns(day=date(1900, 1, 1))
+    assert off_by(fit(pl.concat([stray, past])), later) < 0.04
 
 
 def test_five_times_are_enough(rng):

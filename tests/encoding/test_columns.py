@@ -138,7 +138,7 @@ def test_a_marked_number_is_a_number_and_a_flag(rng, save, marked):
 
 
 @pytest.mark.parametrize(
-    ("usual", "rare"), [(" kmpl", " km/kg"), (" nM", " uM"), ("mg", "g"), ("", "k")]
+    ("usual", "rare"), [(" kmpl", " km/kg"), (" nM", " uM"), ("kg", "lb"), ("", "k")]
 )
 def test_each_unit_gets_a_column(rng, usual, rare):
     x, other = rng.uniform(1, 50, 300).round(1), np.arange(300) % 50 == 7
@@ -345,3 +345,29 @@ def test_shares_among_percentages_are_another_unit():
 def test_dates_in_both_orders_are_named():
     with pytest.raises(InputError, match="both '13/01/2024' and '01/14/2024'"):
         column(["13/01/2024", "01/14/2024", "02/03/2024"])
+
+
+def test_seasons_are_no_months():
+    seasons = [f"{year}-{year - 1999:02}" for year in range(2001, 2013)]
+    assert column(seasons) == seasons
+    assert column(["2004-05", "2004-06"]) == [datetime(2004, 5, 1), datetime(2004, 6, 1)]
+
+
+@pytest.mark.parametrize(
+    ("cells", "expected"),
+    [
+        (["500 g", "2 kg", "750 g"], [500, 2000, 750]),
+        (["45 min", "2 hours", "30 mins"], [45, 120, 30]),
+        (["1.2K", "950", "3.4M", "12K"], [1200, 950, 3.4e6, 12_000]),
+        (["300K", "310K", "295K"], [300, 310, 295]),
+        (["5 kg", "2 lb", "7 kg"], [5, None, 7]),
+    ],
+)
+def test_units_of_one_kind_are_converted(cells, expected):
+    assert column(cells)[: len(cells)] == pytest.approx(expected)
+
+
+def test_new_rows_are_converted_like_the_first():
+    sizes = [f"{n}00 g" for n in range(1, 10)] + ["2 kg", "3 kg"]
+    model = foldfit.fit({"a": sizes, "y": [*range(1, 10), 20, 30]}, "y", degree=1, alpha=0)
+    assert model.predict({"a": ["1.5 KG", "250 g"]}) == pytest.approx([15, 2.5])

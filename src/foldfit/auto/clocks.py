@@ -82,8 +82,9 @@ def _numbered(column: Column) -> tuple[str, list[int]]:
     return unit, [int(own[2]) for own in found]
 
 
-def _part(column: Column, slot: int) -> Part | None:
-    """From its name or its levels, if its range suits."""
+def _part(schema: Schema, column: Column, x: Floats) -> Part | None:
+    """From its name, its spelling or its levels, if its range suits."""
+    slot, spelling = schema.slot_of[column.name], schema.spellings.get(column.name)
     unit, table, low, high = unit_of(column.name), np.empty(0), column.low, column.high
     if column.levels:
         unit, numbers = _numbered(column)
@@ -92,6 +93,11 @@ def _part(column: Column, slot: int) -> Part | None:
         table, low, high = np.array([np.median(numbers), *numbers]), min(numbers), max(numbers)
     elif column.kind != "number" or column.blank_share or low < 0:
         return None
+    elif spelling and spelling.forms == ["clock"]:
+        unit = "hour"
+    elif unit == "hour" and 100 <= high <= 2400 and not (x[:, slot] % 100 >= 60).any():
+        hours, minutes = np.divmod(np.arange(-1.0, 2401), 100)  # 1830 is half past six
+        return Part("minutes", slot, 1 / 1440, 0, 60 * hours + minutes)
     if unit == "period":
         unit = {4: "quarter", 12: "month"}.get(round(high - low + 1), "")
     for least, most, name, size, origin in _READINGS.get(unit, []):
@@ -106,9 +112,9 @@ def _part(column: Column, slot: int) -> Part | None:
     return None
 
 
-def parts_of(schema: Schema) -> list[Part]:
+def parts_of(schema: Schema, x: Floats) -> list[Part]:
     others = (own for own in schema.predictors if own.name != schema.time and not own.text)
-    return [part for own in others if (part := _part(own, schema.slot_of[own.name]))]
+    return [part for own in others if (part := _part(schema, own, x))]
 
 
 def count_different(*columns: Floats | Indices) -> int:
@@ -155,7 +161,7 @@ def _in_fiscal_years(part: Part, years: Floats, data: Dataset) -> Part:
 def check_whole_time(schema: Schema, x: Floats) -> None:
     """A month that comes round again in each year is only a part of the time."""
     column = schema.owners[slot := schema.slots.trend]
-    if (part := _part(column, slot)) is None:
+    if (part := _part(schema, column, x)) is None:
         return
     for own in schema.predictors:
         # A firm's year of founding has every month too, so the name must be the bare word.
@@ -171,6 +177,14 @@ def check_whole_time(schema: Schema, x: Floats) -> None:
                 f"--time {own.name}, and its finer parts are found. If each {own.name!r} is a "
                 "series of its own, name it in --categorical."
             )
+    for other in parts_of(schema, x):
+        if {part.unit, other.unit} == {"month", "day"} and _dividing(
+            [[other.unit]], [other], x, [slot]
+        ):
+            raise InputError(
+                f"The columns {column.name!r} and {schema.owners[other.slot].name!r} are parts of a "
+                "date that lacks its year. Add a column of years, and give that as --time."
+            )
 
 
 def clocks(schema: Schema, data: Dataset) -> Iterator[Timeline]:
@@ -183,7 +197,7 @@ def clocks(schema: Schema, data: Dataset) -> Iterator[Timeline]:
     yield (alone := Timeline([slot], [1.0], [0.0], dated, 0.0, year, [], np.empty((1, 0))))
     if (x[:, slot] % 1).any() or not (year or unit_of(column.name) == "year"):
         return
-    parts = parts_of(schema)
+    parts = parts_of(schema, x)
     found = [] if dated else _dividing(_OF_YEAR, parts, x, [slot])
     if dated or (found and "day" in found[-1].unit):
         found += _dividing(_OF_DAY, parts, x, [slot, *(own.slot for own in found)])

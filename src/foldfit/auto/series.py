@@ -1,9 +1,10 @@
 """Finding the series in a table that has a time. The target plays no part."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import combinations
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
@@ -20,6 +21,7 @@ from foldfit.tables.numbers import spell
 
 _EXAMINED_ROWS, _MOST_CANDIDATES, _MOST_KEYS = 20_000, 10, 3
 _STRAY_SHARE = 0.02  # of the ties in time, which a series' keys may leave
+_CHANCE_TIES, _FEW_VALUES = 8, 50  # which any label might part; and of a key with decimals
 _SHORTEST_SERIES, _LEAST_PRESENCE = 4, 0.1  # on average: in times, and as a share of all times
 _DENSE = 0.6  # the same share, for keys that leave several rows at one time
 _LABEL = re.compile(
@@ -29,17 +31,26 @@ _STEPS = {"second": 1 / 86_400, "minute": 1 / 1440, "hour": 1 / 24, "day": 1, "w
 _STEPS |= {"month": YEAR / 12, "quarter": YEAR / 4, "year": YEAR}
 
 
+def _is_whole(values: Floats) -> bool:
+    return not (values % 1).any()
+
+
 def _candidates(schema: Schema, x: Floats, taken: list[int]) -> dict[int, Indices]:
-    """Labels and whole numbers, by slot, as codes."""
-    found = {}
-    for column in sorted(schema.predictors, key=lambda own: own.kind != "category"):
+    """By slot, as codes: labels, whole numbers, and a few fixed values such as depths."""
+    found, ranks = {}, {}
+    for column in schema.predictors:
         values = x[:, slot := schema.slot_of[column.name]]
-        whole = column.kind == "number" and not (column.blank_share or (values % 1).any())
-        if (column.levels or whole) and slot not in taken:
+        is_number = column.kind == "number" and not column.blank_share
+        if (column.levels or is_number) and slot not in taken:
             distinct, codes = np.unique(values, return_inverse=True)
-            if 1 < len(distinct) <= len(x) / _SHORTEST_SERIES:
+            ranks[slot] = is_number + (not (whole := _is_whole(distinct)))
+            if (
+                1
+                < len(distinct)
+                <= min(len(x) / _SHORTEST_SERIES, np.inf if whole else _FEW_VALUES)
+            ):
                 found[slot] = codes
-    return found
+    return {slot: found[slot] for slot in sorted(found, key=ranks.__getitem__)}
 
 
 def _unlike_labels(schema: Schema, keys: tuple[int, ...]) -> tuple[int, float]:
@@ -50,6 +61,15 @@ def _unlike_labels(schema: Schema, keys: tuple[int, ...]) -> tuple[int, float]:
     return len(unnamed), sum(own.high - own.low + abs(own.low) for own in numbers)
 
 
+class _Parting(NamedTuple):
+    """How some keys part the rows."""
+
+    series: int
+    cells: int  # different pairs of a series and a time
+    presence: float  # their share of all such pairs
+    is_exact: bool
+
+
 def _keys(schema: Schema, x: Floats, times: Floats, taken: list[int]) -> list[int]:
     """The columns that leave one row at each time with the fewest series; failing that, the labels
     that are present at most times."""
@@ -58,24 +78,35 @@ def _keys(schema: Schema, x: Floats, times: Floats, taken: list[int]) -> list[in
     some = np.isin(moments, np.linspace(0, len(distinct) - 1, wanted).astype(int))
     x, moments = x[some], moments[some]
     count = len(np.unique(moments))
-    if (ties := len(x) - count) <= _STRAY_SHARE * len(x):
+    if (ties := len(x) - count) <= min(_STRAY_SHARE * len(x), _CHANCE_TIES):
         return []
     codes = _candidates(schema, x, taken)
     splitting = [slot for slot, own in codes.items() if count_different(moments, own) > count]
     del splitting[_MOST_CANDIDATES:]
-    exact, dense = dict[tuple[int, ...], int](), dict[tuple[int, ...], int]()
-    for keys in (own for n in range(_MOST_KEYS) for own in combinations(splitting, n + 1)):
-        if any({*known} < {*keys} for known in exact):
-            continue
+
+    def parting(keys: Sequence[int]) -> _Parting:
         labels = label_rows(np.column_stack([codes[slot] for slot in keys]))[1]
         series, cells = labels.max() + 1, len(np.unique(labels * len(distinct) + moments))
         presence = cells / series / count
         # Many sparse series would nearly part the rows by chance.
         strays = _STRAY_SHARE * ties * (presence >= _DENSE / 2)
-        if len(x) - cells <= strays and presence >= _LEAST_PRESENCE:
-            exact[keys] = series
-        elif presence >= _DENSE and len(keys) < _MOST_KEYS:
-            dense[keys] = cells * all(schema.owners[slot].levels for slot in keys)
+        is_exact = len(x) - cells <= strays and presence >= _LEAST_PRESENCE
+        return _Parting(series, cells, presence, is_exact)
+
+    exact, dense = dict[tuple[int, ...], int](), dict[tuple[int, ...], int]()
+    labels = [slot for slot in splitting if schema.owners[slot].levels]
+    for keys in (own for n in range(_MOST_KEYS) for own in combinations(splitting, n + 1)):
+        if any({*known} < {*keys} for known in exact):
+            continue
+        if (found := parting(keys)).is_exact:
+            exact[keys] = found.series
+        elif found.presence >= _DENSE and len(keys) < _MOST_KEYS:
+            dense[keys] = found.cells * ({*keys} <= {*labels})
+    if not exact and len(labels) > _MOST_KEYS and parting(labels).is_exact:
+        for slot in labels[::-1]:
+            if parting(fewer := [own for own in labels if own != slot]).is_exact:
+                labels = fewer
+        return labels
     if exact:
         return list(min(exact, key=lambda keys: (exact[keys], _unlike_labels(schema, keys))))
     return list(max(dense, key=dense.__getitem__)) if any(dense.values()) else []
@@ -141,7 +172,7 @@ def _check_no_stray(column: Column) -> None:
 def _found(schema: Schema, data: Dataset) -> Timeline:
     """With its keys. A shop's best month is no part of a time that has one row for each shop."""
     x, (coarse, *finer) = data.rows.x, clocks(schema, data)
-    taken = [*coarse.slots, *(part.slot for part in parts_of(schema) if finer)]
+    taken = [*coarse.slots, *(part.slot for part in parts_of(schema, x) if finer)]
     keys = _keys(schema, x, times := coarse.times(x), taken)
     if not finer or (
         not _unlike_labels(schema, tuple(keys))[0]
@@ -155,7 +186,8 @@ def _with_labels(schema: Schema, x: Floats, keys: list[int]) -> tuple[Schema, Fl
     """Shop 9 is no more like shop 8 than like shop 1, so numbers that are keys become levels."""
     labels, codes = {}, {}
     for slot in keys:
-        if not (own := schema.owners[slot]).levels and not is_named_quantity(own.name):
+        own = schema.owners[slot]
+        if not own.levels and _is_whole(x[:, slot]) and not is_named_quantity(own.name):
             values, places = np.unique(np.append(x[:, slot], own.recurring), return_inverse=True)
             cells = spell(pl.Series(values))
             labels[own.name] = category_column(own.name, cells, [])

@@ -10,14 +10,18 @@ _MONTH_NAME = re.compile(r"(?i)month|period|date|yymm|^ym$|mnth|monat|mois|^mes$
 _SUMMER = 60  # minutes
 
 
-def dated_cells(name: str, seen: Evidence) -> int:
+def dated_cells(name: str, seen: Evidence, *, is_time: bool) -> int:
     """How many cells are dates. Whole numbers count only if every one of them could be a date."""
     compact, short, dates = seen.one("compact", True), seen.one("short", "year"), seen.count("date")
     # Jan-20 is a spreadsheet's January 2020, unless such numbers run from 1 to 31.
     if ("date", "month-day") in seen and 2001 <= short.low <= 2003 and 2028 <= short.high <= 2031:
         return 0
+    # 2004-05 and 2005-06 are seasons. As a time, the months that they spell keep their order.
+    if (spans := seen.one("span")).cells == dates and spans.low < spans.high and not is_time:
+        return 0
+    named = is_time or _MONTH_NAME.search(name)
     days = 1e7 < compact.low < compact.high and compact.cells > 4
-    likely = compact.cells == seen.count("number") and (dates or days or _MONTH_NAME.search(name))
+    likely = compact.cells == seen.count("number") and (dates or days or named)
     return dates + compact.cells * bool(likely)
 
 

@@ -342,6 +342,8 @@ def _note_dates(seen: Evidence, frame: pl.DataFrame) -> None:
         short = _STYLE != ""
         tests |= {("invalid", order): pl.col(order).is_null() for order in orders}
         tests |= {("decade", str(d)): short & (year // 10 == d) for d in (195, 204)}
+        follows = pl.col("dmy").dt.month() == (year + 1) % 100
+        tests |= {("span", ""): follows & _CELL.str.contains(r"^\d{4}[-/]\d\d$")}
         tests |= {("swaps", ""): pl.col("dmy") != pl.col("mdy"), ("short", "year"): short}
         tests |= {("short", "ymd"): short & pl.col("ymd").is_not_null()}
     else:  # the ends show whether there is anything to find

@@ -9,7 +9,7 @@ code       a number like -999 beyond the rest; "code." and "code," likewise
 value      each different number, if they are few and are not "unlisted"
 compact    whether numbers could be dates, like 20210131
 date, clock, truth, word, marker, no number, blank: by their style
-invalid, swaps, short, decade, never, offset, zone: of dates
+invalid, swaps, span, short, decade, never, offset, zone: of dates
 """
 
 import math

@@ -95,7 +95,8 @@ class Judge:
                 if seen.of("no number").keys() - {"infinite"} and not wanted
                 else _BARE[""]
             )
-        if wanted != "number" and calendars.dated_cells(name, seen) >= _MOSTLY * filled:
+        dated = calendars.dated_cells(name, seen, is_time=wanted == "time")
+        if wanted != "number" and dated >= _MOSTLY * filled:
             return calendars.with_clock(
                 calendars.choose_order(seen, self.reading.dates, self._table_orders), seen
             )

@@ -12,6 +12,15 @@ from foldfit.tables.numbers import MULTIPLES, UNITS, unit_key
 FEW = 20  # different values, as of labels
 _MOST_UNITS = 6
 _THOUSANDS = ("k", "K", "M", "B")  # or millions, or billions: a bare number is not in these
+_CONVERTIBLE = [  # by `unit_key`
+    {"mg": 1e-3, "g": 1.0, "kg": 1e3},
+    {"mm": 1e-3, "cm": 1e-2, "m": 1.0, "km": 1e3},
+    {"ml": 1e-3, "cl": 1e-2, "l": 1.0},
+    {"oz": 1.0, "lb": 16.0},
+    {"s": 1.0, "sec": 1.0, "second": 1.0, "min": 60.0, "minute": 60.0}
+    | {"h": 3600.0, "hr": 3600.0, "hour": 3600.0, "day": 86_400.0, "week": 604_800.0},
+    {"month": 1.0, "yr": 12.0, "year": 12.0},
+]
 
 
 def proven_marks(seen: Evidence) -> set[str]:
@@ -70,6 +79,18 @@ def _fault(seen: Evidence, mark: str, smallest: float = SMALLEST_RANGE) -> str:
     return ""
 
 
+def _sizes(units: list[list[str]], seen: Evidence) -> dict[str, float]:
+    """Of each unit in the first, if they all measure one thing. 950, 1.2K and 3.4M are counts."""
+    keys, written = [unit_key(own[0]) for own in units], {u.strip() for own in units for u in own}
+    if written <= {"", *_THOUSANDS} and len({*keys} - {""}) > 1:
+        return {key: MULTIPLES[key] for key in keys if key}
+    # Among several units, a bare number might be in any.
+    if len(keys) < 2 or ("number", "") in seen:
+        return {}
+    sizes = next((own for own in _CONVERTIBLE if own.keys() >= {*keys}), {})
+    return {key: sizes[key] / sizes[keys[0]] for key in keys if sizes}
+
+
 def with_units(spelling: Spelling, seen: Evidence) -> Spelling:
     """Whatever follows a number is a unit, a mark, or else a sign that the cell is no number."""
     written, few = seen.of("number"), are_few(seen)
@@ -97,7 +118,10 @@ def with_units(spelling: Spelling, seen: Evidence) -> Spelling:
         elif units == named:
             units[0] = [*units[0], ""]
     fault = _fault(seen, spelling.decimal) or spelling.fault
-    return replace(spelling, units=units[:_MOST_UNITS] or [[""]], marks=marks, fault=fault)
+    if sizes := _sizes(units, seen):
+        units = [[unit for own in units for unit in own]]
+    units = units[:_MOST_UNITS] or [[""]]
+    return replace(spelling, units=units, marks=marks, fault=fault, sizes=sizes)
 
 
 def brief_clock(seen: Evidence) -> str:

@@ -16,7 +16,7 @@ def respelled(columns: Columns) -> Iterator[str]:
     names = [
         name
         for name, (seen, own) in columns.items()
-        if (own.units[0][0] or ("style", ",") in seen or ("style", "?,") in seen)
+        if (own.units[0][0] or own.sizes or ("style", ",") in seen or ("style", "?,") in seen)
         and own.kind == "number"
     ]
     if names:

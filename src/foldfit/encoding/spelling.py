@@ -8,6 +8,7 @@ from typing import Any
 import polars as pl
 
 from foldfit.tables import dates
+from foldfit.tables.numbers import unit_key
 
 UNMARKED = "none"
 
@@ -28,6 +29,7 @@ class Spelling:
     offsets: list[float] = field(default_factory=list)  # of that clock, in minutes
     na_is_level: bool = False
     fault: str = ""  # why the column cannot be read, and the remedy
+    sizes: dict[str, float] = field(default_factory=dict)  # of units that convert, by `unit_key`
 
     @cached_property
     def is_plain(self) -> bool:
@@ -80,6 +82,9 @@ class Spelling:
         lettered = unit.is_in(self.marks)  # such as the E of 44.6E
         mark = pl.when(lettered).then(unit.str.strip_chars()).otherwise(mark).replace("", UNMARKED)
         unit = pl.when(lettered).then(pl.lit("")).otherwise(unit)
+        if self.sizes:
+            sizes = {own: self.sizes.get(unit_key(own), 1.0) for own in self.units[0]}
+            value *= unit.replace_strict(sizes, default=1.0)
         by_unit = [pl.when(unit.is_in(spellings)).then(value) for spellings in self.units]
         return by_unit + [mark] * bool(self.marks)
 

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from foldfit.blocks.rows import Floats, Indices, Rows, totals
-from foldfit.encoding.schema import Slots
+from foldfit.encoding.schema import Column, Slots
 from foldfit.encoding.timeline import YEAR, Timeline, label_rows
 from foldfit.families.history import clock, periods_of
 from foldfit.graph.building import picked
@@ -101,7 +101,9 @@ class Terms:
     def __init__(self, slots: Slots, timeline: Timeline, rows: Rows) -> None:
         self.slots, self.timeline, self.rows = slots, timeline, rows
         self.time, self.step = clock(timeline, rows.x), timeline.step
-        self.span = max(float(np.ptp(timeline.times(rows.x))), self.step)
+        # Without a stray early time, such as a placeholder of 1900.
+        times = Column("", "number").ranging_over(timeline.times(rows.x))
+        self.span = max(times.high - (times.core or [times.low])[0], self.step)
         self.series = [picked([slot]) for slot in timeline.keys]
         self.periods: list[float] = []
         self.hour: list[Node] = []
