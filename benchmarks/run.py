@@ -28,6 +28,7 @@ SECTIONS = [
     "prediction",
     "explanations",
     "honesty",
+    "staleness",
     "large_tables",
 ]
 

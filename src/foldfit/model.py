@@ -14,9 +14,10 @@ import numpy as np
 import polars as pl
 
 from foldfit.auto import training
-from foldfit.auto.applying import predict_in_pieces, score_in_pieces
+from foldfit.auto.applying import predict_in_pieces
 from foldfit.auto.options import Options, as_flag, as_names, parse_size, split_reading
 from foldfit.auto.preparing import prepare_table, typed_table
+from foldfit.auto.scoring import score_in_pieces
 from foldfit.blocks.atomic import check_writable, replacing
 from foldfit.blocks.rows import Floats, Mask
 from foldfit.blocks.threads import limit_threads, one_blas_thread
@@ -43,6 +44,11 @@ def check_output(output: PathLike, *inputs: Any) -> None:
                 f"{output} is an input, and would be overwritten. Choose another name."
             )
     check_writable(Path(output))
+
+
+def _write_page(path: PathLike, page: str) -> None:
+    with replacing(Path(path)) as output:
+        output.write(page.encode())
 
 
 def _budget(memory: int | str | None) -> Budget:
@@ -120,10 +126,28 @@ class Model:
         return np.asarray(self._columns(data, ["extrapolated"], **reading_options)[0])
 
     def score(
-        self, data: Any, *, memory: int | str | None = None, **reading_options: Any
+        self,
+        data: Any,
+        *,
+        report: PathLike | None = None,
+        memory: int | str | None = None,
+        **reading_options: Any,
     ) -> dict[str, Any]:
-        """The errors on rows that have a target, like `summary["test"]`."""
-        return score_in_pieces(self._fitted, self._source(data, reading_options), _budget(memory))
+        """The errors on rows that have a target, like `summary["test"]`, and how they compare.
+
+        It adds `bias` (the mean of predicted less actual), `coverage` (of the 90% interval),
+        `drift` (the columns that have changed) and `verdict`: "holds", "worse" or "too few rows".
+        `report` names an HTML file that draws them.
+        """
+        if report:
+            check_output(report, data, *filter(Path.exists, self._inputs))
+        scored = score_in_pieces(self._fitted, self._source(data, reading_options), _budget(memory))
+        if report:
+            from foldfit.report.score_page import score_page
+
+            command = _command("score MODEL", data, None, reading_options)
+            _write_page(report, score_page(self._fitted, scored, command))
+        return scored.figures
 
     def _explanations(
         self,
@@ -216,9 +240,7 @@ class Model:
     def report(self, path: PathLike) -> None:
         """Write one self-contained HTML file."""
         check_output(path, *filter(Path.exists, self._inputs))
-        page = self._page()
-        with replacing(Path(path)) as output:
-            output.write(page.encode())
+        _write_page(path, self._page())
 
     def _repr_html_(self) -> str:
         from foldfit.report.pages import embedded
@@ -237,7 +259,12 @@ def _command(verb: str, data: Any, target: Any, options: dict[str, Any]) -> str:
     def shown(value: Any) -> Any:
         return Path(value).name if isinstance(value, str | os.PathLike) else "DATA"
 
-    words = ["foldfit", verb, shown(data), *["--target", str(target)] * (target is not None)]
+    words = [
+        "foldfit",
+        *verb.split(),
+        shown(data),
+        *["--target", str(target)] * (target is not None),
+    ]
     for name, value in options.items():
         flag = as_flag(name)
         if value is None or name in ("threads", "scheduler") or (name == "seed" and not value):
@@ -387,8 +414,7 @@ def study(data: Any, target: str, **options: Any) -> dict[str, Any]:
     if report:
         from foldfit.report.pages import study_page
 
-        with replacing(Path(report)) as output:
-            output.write(study_page(result).encode())
+        _write_page(report, study_page(result))
     for message in result["warnings"]:
         warn(message)
     return result

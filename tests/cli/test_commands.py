@@ -28,7 +28,7 @@ def test_fit_show_score_and_predict(run, houses):
     )
     assert (
         json.loads(run("score", "houses.foldfit", houses, "--json").stdout).keys()
-        == summary["test"].keys()
+        > summary["test"].keys()
     )
     out = run(
         "predict",

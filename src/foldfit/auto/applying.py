@@ -1,26 +1,21 @@
-"""Predicting and scoring new tables, a batch at a time."""
+"""Predicting new tables, a batch at a time."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
-from functools import partial
 from typing import Any, TypeVar
 
-import numpy as np
 import polars as pl
 
+from foldfit.auto.drift import STRONG, Drift, drift_warning
 from foldfit.auto.outputs import Outputs
-from foldfit.auto.summary import plain_json
+from foldfit.auto.reference import histograms_of
 from foldfit.auto.surprises import Surprises
 from foldfit.blocks import progress
 from foldfit.blocks.threads import spans
 from foldfit.blocks.workers import Budget
-from foldfit.encoding.dataset import scored_rows
 from foldfit.encoding.plan import Plan
 from foldfit.encoding.reader import read_pieces
-from foldfit.errors import InputError, join_alike, listing, warn
+from foldfit.errors import join_alike, listing, warn
 from foldfit.graph.fitted import Fitted
-from foldfit.losses import SQUARED, Huber, parse_loss
-from foldfit.selection.metrics import Errors
 from foldfit.tables.sources import Source, is_dask_frame
 from foldfit.tables.table import Header
 
@@ -71,6 +66,7 @@ def predict_in_pieces(
     chosen: Sequence[str] = (),
 ) -> Iterator[pl.DataFrame]:
     outputs = Outputs(keep, chosen, with_interval=level is not None)
+    drift = Drift(fitted.schema, histograms_of(fitted), STRONG)
 
     def ask(header: Header) -> Plan:
         outputs.find_in(header)
@@ -81,6 +77,7 @@ def predict_in_pieces(
         columns: dict[str, Any] = {"prediction": fitted.prediction.predict(x)}
         flagged = surprises.add(typed, x, columns["prediction"])
         flagged |= surprises.add_undefined(columns["prediction"])
+        drift.add(typed, x)
         if level is not None:
             weights = typed[weighing].to_numpy() if weighing in typed.columns else None
             ends = fitted.intervals.around(x, columns["prediction"], level, weights)
@@ -90,32 +87,6 @@ def predict_in_pieces(
 
     weighted = level is not None and bool(fitted.intervals.weight_power)
     weighing = (fitted.schema.weights or "") * weighted
-    return each_batch(predict, ask, outputs.kept, fitted, source, budget)
-
-
-def score_in_pieces(fitted: Fitted, source: Source, budget: Budget) -> dict[str, Any]:
-    test, schema = fitted.summary["test"], fitted.schema
-    loss = parse_loss(test.get("loss", SQUARED.name))
-    errors = Errors(replace(loss, threshold=test["threshold"]) if isinstance(loss, Huber) else loss)
-
-    def add(typed: pl.DataFrame, _: object, surprises: Surprises) -> int:
-        if len(data := scored_rows(typed, schema)):
-            loss.check(data.y, f"{schema.target.name!r} in {source.name}")
-            layout, predictions = data.layout, fitted.prediction.predict(data.rows.x)
-            surprises.add(typed[data.places], data.rows.x, predictions)
-            if count := np.count_nonzero(np.isnan(predictions)):
-                raise InputError(f"The formula is undefined in {count:,} rows of {source.name}.")
-            keys = layout.keys if schema.replicated or schema.group in typed.columns else None
-            errors.add(
-                data.y, predictions, data.rows.all_weights, keys, layout.times, data.exposures
-            )
-        return len(typed) - len(data)
-
-    ask = partial(schema.plan, source.reading, labelled=True)
-    unusable = sum(each_batch(add, ask, (), fitted, source, budget))
-    if not errors.rows:
-        raise InputError(f"{source.name} has no row with a value of {schema.target.name!r}.")
-    if unusable:
-        lack = "a missing cell" if schema.complete_cases else "no target"
-        warn(f"{unusable:,} rows have {lack}, or no weight, and are not scored.")
-    return dict(plain_json(errors.describe("file")))
+    yield from each_batch(predict, ask, outputs.kept, fitted, source, budget)
+    if changes := drift.changes():
+        warn(drift_warning(changes))

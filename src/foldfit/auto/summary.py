@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from foldfit.auto import checks, describing, horizons
+from foldfit.auto import checks, describing, horizons, reference
 from foldfit.auto.calibrating import calibrate
 from foldfit.auto.contest import Built, Contest
 from foldfit.auto.outlook import outlook
@@ -152,4 +152,5 @@ def conclude(
         plain_json(pictures) | points,
         background=make_background(schema, quick, data.rows.x),
         cases=_cases(prepared, contest, built),
+        reference=reference.summarise(schema, data, latest, summary),
     )

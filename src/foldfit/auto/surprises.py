@@ -6,6 +6,7 @@ from functools import cached_property
 import numpy as np
 import polars as pl
 
+from foldfit.auto.drift import median_of
 from foldfit.blocks.rows import Floats, Mask
 from foldfit.errors import InputError, listing
 from foldfit.graph.fitted import Fitted
@@ -13,6 +14,7 @@ from foldfit.graph.nodes import Guard
 
 _FEWEST_REFUSED_ROWS = 10
 _FLAGGED_BY_CHANCE = 0.05  # of ordinary rows, at most
+_MOST_SKEW = 5.0
 _USUAL_MARGIN = 0.1  # of a column's range, which `Column.usual_range` adds
 
 
@@ -42,6 +44,16 @@ class Surprises:
     def _guards(self) -> list[Guard]:
         return [node for node in self.fitted.prediction.graph if isinstance(node, Guard)]
 
+    def _skews(self, slot: int, low: float, high: float) -> Floats:
+        """The longer side of a skewed column has the heavier tail."""
+        histograms = self.fitted.reference.histograms if self.fitted.reference else []
+        median = next((median_of(own) for own in histograms if own.slot == slot), np.nan)
+        if not low < median < high:
+            return np.ones(2)
+        return np.clip(
+            [(median - low) / (high - median), (high - median) / (median - low)], 1, _MOST_SKEW
+        )
+
     def _outside(self, x: Floats, predictions: Floats | None) -> Mask:
         """Rows x columns. Among many columns of few rows, a cell a little out of range is ordinary,
         unless the prediction leaves the bounds that hold for the rows within range."""
@@ -56,8 +68,9 @@ class Surprises:
             column = schema.columns[place]
             if column.kind == "number" and column.name not in (schema.time, schema.exposure):
                 low, high = column.core or (column.low, column.high)
-                values, reach = x[:, schema.slot_of[column.name]], margin * (high - low)
-                flags[:, place] &= wild | (values < low - reach) | (values > high + reach)
+                values = x[:, slot := schema.slot_of[column.name]]
+                below, above = margin * (high - low) * self._skews(slot, low, high)
+                flags[:, place] &= wild | (values < low - below) | (values > high + above)
         return flags
 
     def add(self, typed: pl.DataFrame, x: Floats, predictions: Floats | None = None) -> Mask:
@@ -129,8 +142,8 @@ class Surprises:
                 )
             if blank and not column.blank_share:
                 warnings.append(
-                    f"Column {column.name!r} is blank in {blank:,} of {self.rows:,} rows, but never "
-                    "was in training. A typical value stands in, and the rows count as "
+                    f"Column {column.name!r} is blank in {blank:,} of {self.rows:,} rows, but "
+                    "never was in training. A typical value stands in, and the rows count as "
                     "extrapolated."
                 )
             elif blank == self.rows and column.is_odd_if_blank(self.rows):

@@ -142,9 +142,9 @@ def fit(
         _option(
             "--models",
             "A,B",
-            "Compare only these methods: linear, lasso, polynomial, spline, radial, knn, kernel, additive, "
-            "gaussian-process, kriging, factors, mean; with --time, structural, 'last value' and "
-            "'last season'. Add blend to combine them.",
+            "Compare only these methods: linear, lasso, polynomial, spline, radial, knn, kernel, "
+            "additive, gaussian-process, kriging, factors, mean; with --time, structural, "
+            "'last value' and 'last season'. Add blend to combine them.",
         ),
     ] = None,
     degree: Annotated[
@@ -172,7 +172,7 @@ def fit(
     ] = None,
     width: Annotated[
         float | None,
-        _option("--width", "W", "The width of a kernel or a radial bump, in standard deviations."),
+        _option("--width", "W", "The width of a kernel or bump, in standard deviations."),
     ] = None,
     smoothing: Annotated[
         float | None,
@@ -183,7 +183,7 @@ def fit(
         _option(
             "--target-transform",
             "NAME",
-            "The scale that the flexible methods fit on: none, sqrt, log or log-link.",
+            "The scale for flexible methods: none, sqrt, log or log-link.",
         ),
     ] = None,
     hold: Annotated[
@@ -362,6 +362,7 @@ def recommend(
 def score(
     model_file: ModelFile,
     data: Data,
+    report: Report = None,
     as_json: Json = False,
     memory: Memory = None,
     sheet: Sheet = None,
@@ -372,15 +373,17 @@ def score(
     no_header: NoHeader = False,
     missing: Missing = None,
 ) -> None:
-    """Measure a saved model's error on a table that has the target."""
+    """Check whether a model still holds, on rows with the target."""
     options = _keywords(locals(), "model_file")
     with session():
         from foldfit import model
         from foldfit.cli import display
 
+        if report:
+            model.check_output(report, model_file)
         loaded = model.load(model_file)
-        test = loaded.score(data, **options)
-        display.json(test) if as_json else display.errors(test, loaded.summary["target"])
+        found = loaded.score(data, **options)
+        display.json(found) if as_json else display.score(found, loaded.summary, report)
 
 
 @app.command()
@@ -390,7 +393,7 @@ def show(
     report: Report = None,
     table_format: formulas.Format = None,
 ) -> None:
-    """Describe a saved model: how it works, which columns matter, and its error."""
+    """Describe a model: how it works, what matters, and its error."""
     with session():
         from foldfit import model
         from foldfit.cli import display

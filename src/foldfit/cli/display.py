@@ -9,9 +9,10 @@ from typing import Any
 import typer
 
 from foldfit.errors import printable
-from foldfit.report import wording
+from foldfit.report import score_wording, wording
 from foldfit.report.wording import figure
 
+_MOST_CHANGES = 12
 _MOST_TERMS, _MOST_FORMULA_TERMS = 30, 100
 
 
@@ -55,6 +56,25 @@ def table(rows: list[list[str]], right: range | tuple[int, ...], chosen: int | N
 def errors(test: dict[str, Any], target: str) -> None:
     heading(f"Error in {target}, on {wording.tested_on(test)}")
     table(wording.errors(test), (1,))
+
+
+def score(found: dict[str, Any], summary: dict[str, Any], report: Path | None) -> None:
+    errors(found, summary["target"])
+    wrapped(score_wording.bias(found))
+    wrapped(score_wording.coverage(found))
+    if title := score_wording.drift_heading(found):
+        print()
+        heading(title)
+    for name in found["drift"][:_MOST_CHANGES]:
+        wrapped(f"{name} {found['changes'][name]}")
+    if others := found["drift"][_MOST_CHANGES:]:
+        wrapped(f"and also {wording.some(others)}")
+    print()
+    heading(f"{score_wording.HEADINGS[found['verdict']]} (verdict: {found['verdict']})")
+    wrapped(score_wording.verdict(found, summary))
+    if report:
+        print()
+        heading(f"Saved {report}")
 
 
 def _formula(summary: dict[str, Any], *, in_full: bool) -> None:

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from foldfit.auto import describing
+from foldfit.auto import describing, reference
 from foldfit.auto.calibrating import calibrate
 from foldfit.auto.preparing import Prepared, read_test_file
 from foldfit.auto.summary import baseline_rmse, plain_json, test_figures, test_pictures
@@ -338,6 +338,7 @@ def _fit(table: Table, request: Request) -> Fitted:
         test_pictures(tested, loss) | {"rows": picture},
         equation=equation,
         background=make_background(schema, prediction, sample.rows.x),
+        reference=reference.summarise(schema, sample, tested, summary),
     )
 
 

@@ -7,5 +7,6 @@ terms         what a written formula is made of; its `inference` and classical i
 building      a weighted sum of terms, as the cheapest nodes that give it
 cases         the training rows that a model can point to
 fitted        the graph with its schema, intervals and summary
+reference     the summaries of training that new rows are compared with
 file          saving and loading, with the `migration` of format 1
 """

@@ -26,7 +26,7 @@ from foldfit.encoding.spelling import Spelling
 from foldfit.encoding.timeline import Timeline
 from foldfit.encoding.words import Figure, Text
 from foldfit.errors import InputError
-from foldfit.graph import inference, migration, nodes, series, terms
+from foldfit.graph import inference, migration, nodes, reference, series, terms
 from foldfit.graph.cases import Cases
 from foldfit.graph.fitted import Fitted
 from foldfit.graph.intervals import Intervals
@@ -47,6 +47,10 @@ KINDS: dict[str, type] = {
     "classical intervals": inference.ClassicalIntervals,
     "equation": inference.Equation,
     "uncertainty": inference.Uncertainty,
+    "reference": reference.Reference,
+    "histogram": reference.Histogram,
+    "error profile": reference.ErrorProfile,
+    "clustering": reference.Clustering,
     "schema": Schema,
     "column": Column,
     "spelling": Spelling,

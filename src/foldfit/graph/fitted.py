@@ -9,6 +9,7 @@ from foldfit.graph.cases import Cases
 from foldfit.graph.inference import ClassicalIntervals, Equation
 from foldfit.graph.intervals import Intervals
 from foldfit.graph.nodes import Node
+from foldfit.graph.reference import Reference
 
 
 @dataclass(frozen=True)
@@ -21,3 +22,4 @@ class Fitted:
     equation: Equation | None = None  # of a written formula
     background: Floats | None = None  # made-up rows of the matrix, which format 1 lacks
     cases: Cases | None = None  # of a model that holds rows
+    reference: Reference | None = None  # what new rows are compared with

@@ -2,12 +2,13 @@
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from foldfit.blocks.rows import Floats, totals
-from foldfit.losses import SQUARED, Huber, Loss
+from foldfit.losses import SQUARED, Huber, Loss, parse_loss
 
 _MOST_BASELINE_ROWS = 2_000_000
 
@@ -136,6 +137,12 @@ class Errors:
             else self._interval(self._clusters[2], 0.5, crossed=crossed),
             "baseline_loss": self._baseline(),
         } | ({"threshold": self.loss.threshold} if isinstance(self.loss, Huber) else {})
+
+
+def tested_loss(test: dict[str, Any]) -> Loss:
+    """The loss that a summary's `test` was measured in. The first format had only the squared."""
+    loss = parse_loss(test.get("loss", SQUARED.name))
+    return replace(loss, threshold=test["threshold"]) if isinstance(loss, Huber) else loss
 
 
 def ranks(values: Floats) -> Floats:
