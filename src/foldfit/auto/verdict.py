@@ -30,7 +30,9 @@ _ROUNDING = 1e-9  # of the target's size
 
 
 def _raw_scores(loss: Loss, centre: float, y: Floats, predictions: Floats) -> Floats:
-    sizes = np.maximum(loss.value(y, predictions), 0.0) ** (1.0 if isinstance(loss, Pinball) else 0.5)
+    sizes = np.maximum(loss.value(y, predictions), 0.0) ** (
+        1.0 if isinstance(loss, Pinball) else 0.5
+    )
     return np.array([y - predictions - centre, sizes])
 
 
