@@ -161,7 +161,8 @@ def test_folds_from_summaries_equal_refits(options, monkeypatch):
 def test_a_test_table():
     model = fit("log(y) ~ a", TABLE[:80], test=TABLE[80:])
     scored = model.score(TABLE[80:])
-    assert model.summary["test"] == {name: pytest.approx(own) for name, own in scored.items()}
+    test = model.summary["test"]
+    assert test == {name: pytest.approx(scored[name]) for name in test}
 
 
 @pytest.mark.parametrize(

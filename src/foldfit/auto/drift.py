@@ -147,6 +147,10 @@ def _thirds(both: Floats) -> Floats:
     return np.asarray(both[:, :-1] @ (thirds[:, None] == np.arange(3)))
 
 
+def _blank_or_not(both: Floats) -> Floats:
+    return np.column_stack([both[:, :-1].sum(axis=1), both[:, -1]])
+
+
 def _size(both: Floats) -> float:
     return float(4 * np.square(np.diff(np.sqrt(both), axis=0)).sum())
 
@@ -171,8 +175,7 @@ def _in_words(column: Column, histogram: Histogram, both: Floats) -> str:
     def shares(place: int) -> str:
         return f"in {_percent(both[1, place])} of rows, against {_percent(both[0, place])} before"
 
-    gaps = np.diff(np.sqrt(both), axis=0)[0] ** 2
-    if 3 * gaps[-1] > gaps.sum() or histogram.binning == "filled":
+    if 2 * _size(_blank_or_not(both)) > _size(both):
         return f"is blank {shares(-1)}"
     if histogram.binning == "hashed":
         return "has another mix of levels"
@@ -261,7 +264,7 @@ class Drift:
             worth = min(worth, counted, np.inf if schema.group else units)
             rows = np.array([own.clustering.own_worth, worth])
             # Coarser histograms see a plain change in fewer rows.
-            views = [both, np.column_stack([both[:, :-1].sum(axis=1), both[:, -1]])]
+            views = [both, _blank_or_not(both)]
             views += [np.column_stack([_thirds(both), both[:, -1]])] * (own.binning == "ranges")
             chance = standard.chance / (len(views) * len(self._reference))
             if (size := max(_proven_size(view, rows, chance) for view in views)) >= standard.size:
