@@ -2,10 +2,7 @@
 
 import copy
 import os
-import shlex
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -13,22 +10,20 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import polars as pl
 
-from foldfit.auto import training
 from foldfit.auto.applying import predict_in_pieces
-from foldfit.auto.options import Options, as_flag, as_names, parse_size, split_reading
-from foldfit.auto.preparing import prepare_table, typed_table
+from foldfit.auto.options import as_names, parse_size, split_reading
+from foldfit.auto.preparing import typed_table
 from foldfit.auto.scoring import score_in_pieces
 from foldfit.blocks.atomic import check_writable, replacing
 from foldfit.blocks.rows import Floats, Mask
-from foldfit.blocks.threads import limit_threads, one_blas_thread
-from foldfit.blocks.workers import Budget, workers_at
+from foldfit.blocks.workers import Budget
 from foldfit.encoding.records import Records
-from foldfit.errors import InputError, join_alike, warn
+from foldfit.errors import InputError, warn
 from foldfit.graph import file as model_file
 from foldfit.graph.fitted import Fitted
 from foldfit.report import wording
-from foldfit.tables.options import parse_lines
-from foldfit.tables.sources import Source, find_files, is_dask_frame
+from foldfit.running import command_line, run_fit, run_study
+from foldfit.tables.sources import Source, find_files
 
 if TYPE_CHECKING:
     from foldfit.auto.explaining import Explained
@@ -56,9 +51,20 @@ def _budget(memory: int | str | None) -> Budget:
 
 
 class Model:
-    """A fitted model. `data` is a path or a data frame, with its columns matched by name.
+    """A fitted and tested model of one column, as `fit` and `load` give it.
 
-    Methods that read `data` take the reading options, such as `sheet` and `decimal`.
+    A method's `data` is a path or a data frame, whose columns are matched by name. Methods that
+    read it take the reading options of `read_table`, and some a `memory` limit such as "2GB".
+
+    Examples
+    --------
+    >>> import foldfit, polars as pl
+    >>> flats = pl.DataFrame({"area": range(40, 100), "rent": range(500, 1100, 10)})
+    >>> model = foldfit.fit(flats, "rent", models=["linear"])
+    >>> model.predict([{"area": 50}, {"area": 75}]).round()
+    array([600., 850.])
+    >>> model.summary["chosen"]
+    'linear'
     """
 
     def __init__(self, fitted: Fitted, inputs: Sequence[Path] = (), points: Any = None) -> None:
@@ -89,7 +95,8 @@ class Model:
     ) -> Iterator[pl.DataFrame]:
         """The columns of `foldfit predict`, a batch of rows at a time, in the order of `data`.
 
-        `columns` picks and renames them, as in `["id", "prediction:SalePrice"]`.
+        `level` adds `lower` and `upper`, and `keep` copies input columns. `columns` picks and
+        renames them all, as in `["id", "prediction:SalePrice"]`.
         """
         source, names = self._source(data, reading_options), (as_names(keep), as_names(columns))
         yield from predict_in_pieces(self._fitted, source, _budget(memory), level, *names)
@@ -113,7 +120,7 @@ class Model:
     def predict_interval(
         self, data: Any, level: float = 0.9, **reading_options: Any
     ) -> tuple[Floats, Floats]:
-        """(lower, upper), between which about `level` of new targets fall."""
+        """(lower, upper) for each row, between which about `level` of new targets fall."""
         intervals = self._fitted.intervals
         plain = not (reading_options or intervals.weight_power)
         if plain and (x := self._records.matrix(data)) is not None:
@@ -145,7 +152,7 @@ class Model:
         if report:
             from foldfit.report.score_page import score_page
 
-            command = _command("score MODEL", data, None, reading_options)
+            command = command_line("score MODEL", data, None, reading_options)
             _write_page(report, score_page(self._fitted, scored, command))
         return scored.figures
 
@@ -212,8 +219,10 @@ class Model:
         return coefficients(self._fitted.summary, level)
 
     def diagnostics(self, data: Any, **reading_options: Any) -> pl.DataFrame:
-        """For each row that a formula was fitted to: `fitted`, `residual`, `leverage`,
-        `studentized` and `cooks_distance`. They are null for a row that it left out."""
+        """`fitted`, `residual`, `leverage`, `studentized` and `cooks_distance` of a formula's rows.
+
+        `data` is the whole table that it was fitted to. A row that was left out has nulls.
+        """
         from foldfit.formulas.diagnosing import diagnostics
 
         return diagnostics(self._fitted, self._source(data, reading_options), _budget(None))
@@ -221,13 +230,17 @@ class Model:
     def invert(
         self, readings: Any, level: float = 0.95, *, weight: float | None = None
     ) -> tuple[float, float, float]:
-        """(x, lower, upper) of one unknown, from replicate readings of a one-column formula's
-        target. A reading's `weight` is by default that of the training rows near x."""
+        """(x, lower, upper) of one unknown, from replicate readings of a curve's target.
+
+        It needs a least-squares formula of one column. A reading's `weight` is by default that of
+        the training rows near x.
+        """
         from foldfit.formulas.inverting import invert
 
         return invert(self._fitted, readings, level, weight)
 
     def save(self, path: PathLike) -> None:
+        """Write the file that `load` and the command line read. It holds data, and no code."""
         check_output(path, *filter(Path.exists, self._inputs))
         model_file.save(self._fitted, Path(path))
 
@@ -238,7 +251,7 @@ class Model:
         return (formula_page if self._fitted.equation else model_page)(self._fitted, self._points)
 
     def report(self, path: PathLike) -> None:
-        """Write one self-contained HTML file."""
+        """Write one self-contained HTML file on the model and its error."""
         check_output(path, *filter(Path.exists, self._inputs))
         _write_page(path, self._page())
 
@@ -253,104 +266,44 @@ class Model:
         return f"<foldfit.Model of {summary['target']!r}: {summary['chosen']}, test {error}>"
 
 
-def _command(verb: str, data: Any, target: Any, options: dict[str, Any]) -> str:
-    """What reproduces a run. Files go by name alone, since a report is handed on."""
-
-    def shown(value: Any) -> Any:
-        return Path(value).name if isinstance(value, str | os.PathLike) else "DATA"
-
-    words = [
-        "foldfit",
-        *verb.split(),
-        shown(data),
-        *["--target", str(target)] * (target is not None),
-    ]
-    for name, value in options.items():
-        flag = as_flag(name)
-        if value is None or name in ("threads", "scheduler") or (name == "seed" and not value):
-            continue
-        if value is False:
-            words += ["--no-interactions"] * (name == "interactions")
-            continue
-        values = (
-            [value] if isinstance(value, str) or not isinstance(value, Sequence) else list(value)
-        )
-        if name == "test":
-            words += [flag, shown(value)]
-        elif name == "lines":
-            words += [flag, "..".join(str(end or "") for end in parse_lines(value))]
-        elif name == "missing":
-            words += [f"{flag}={item}" for item in values]
-        elif values:
-            words += [flag] if value is True else [flag, ",".join(map(str, values))]
-    return shlex.join(words)
-
-
-def _sign(summary: dict[str, Any], command: str) -> None:
-    """Complete the summary of a run."""
-    summary |= {"warnings": join_alike(summary["warnings"]), "command": command}
-
-
-@contextmanager
-def _computing(options: Options) -> Iterator[None]:
-    # A candidate that overflows on extreme values simply loses.
-    with (
-        limit_threads(options.threads),
-        one_blas_thread(),
-        np.errstate(over="ignore", invalid="ignore"),
-    ):
-        yield
-
-
-def _fit_formula(data: Any, target: Any, given: dict[str, Any], scratch: Path | None) -> Model:
-    from foldfit.formulas.fitting import fit_formula
-    from foldfit.formulas.request import Request
-
-    request = Request.of(target, given)
-    source = Source(data, request.options.reading)
-    with _computing(request.options):
-        fitted, points = fit_formula(source, request, scratch)
-    _sign(fitted.summary, _command("fit", data, target, given))
-    inputs = source.files + find_files(request.options.test)
-    return Model(model_file.as_saved(fitted), inputs, points)
-
-
-def _fit(data: Any, target: Any, given: dict[str, Any], scratch: Path | None = None) -> Model:
-    """`fit`, with the warnings left in the summary. Rows kept on disk wait in `scratch`."""
-    if given.get("formula") is not None:
-        return _fit_formula(data, target, given, scratch)
-    if given.get("se") is not None:
-        raise InputError("--se needs --formula: the errors of a searched model would mislead.")
-    if target is None:
-        raise InputError("Name the column to predict with --target, or give a --formula.")
-    given = {name: value for name, value in given.items() if name not in ("formula", "se")}
-    options = Options.of(target, given)
-    source, points = Source(data, options.reading), None
-    fits = Budget.of(options.memory).holds(source.size(), automatic=not options.models)
-    with _computing(options):
-        if fits and options.scheduler is None and not is_dask_frame(data):
-            read = prepare_table(source, options)
-            fitted = training.train(read, options)
-            points = read.data.rows.take(slice(2000))
-        else:
-            from foldfit.auto.streaming.fitting import train_streamed
-
-            with workers_at(options.scheduler, use_running_client=is_dask_frame(data)) as workers:
-                fitted = train_streamed(source, workers, options, scratch)
-    _sign(fitted.summary, _command("fit", data, target, given))
-    one_column = len(fitted.schema.columns) == 1
-    return Model(
-        model_file.as_saved(fitted),
-        source.files + find_files(options.test),
-        points if one_column else None,
-    )
-
-
 def fit(data: Any, target: str | None = None, **options: Any) -> Model:
-    """Choose, test and fit a model of the column `target`, or fit `formula="y ~ a + b"`.
+    """Choose, test and fit a model of one column of a table, or fit a written formula.
 
-    `data` is a path, a folder or a glob, or a pandas, Polars, PyArrow or Dask frame. The options
-    are those of `foldfit fit`, with lists for its comma lists. `out` and `report` write files.
+    Parameters
+    ----------
+    data : path, folder, glob, or a pandas, Polars, PyArrow or Dask frame
+    target : str, optional
+        The column to predict. A formula needs none.
+    **options
+        The long options of `foldfit fit`, with lists for its comma lists. The main ones follow.
+    use, drop, categorical, text : list of str
+        The only columns to use, or those to leave out, take as labels, or split into words.
+    weights, exposure : str
+        The column that says how much a row counts, or that a predicted rate is multiplied by.
+    group, time : str
+        A column, so as to test only on unseen groups, or to forecast and test only on later rows.
+    loss : str, default="squared"
+        Or "absolute", "quantile:Q", "huber", "percent", "poisson", "gamma" or "tweedie:P".
+    models : list of str
+        The methods to compare, such as ["linear", "knn"], in place of the automatic search.
+    formula, se : str
+        As in "log(y) ~ a*b | firm", with errors such as "robust" or "cluster:firm".
+    test : path or frame
+        Rows to measure the error on, which are never trained on.
+    out, report : path
+        Where to write the model and its HTML report. Otherwise no file is written.
+
+    Returns
+    -------
+    Model
+
+    Examples
+    --------
+    >>> import foldfit, polars as pl
+    >>> flats = pl.DataFrame({"area": [40, 55, 60, 75, 90], "rent": [510, 640, 705, 860, 990]})
+    >>> model = foldfit.fit(flats, formula="rent ~ area")
+    >>> model.coefficients()["estimate"].round(1).to_list()
+    [114.9, 9.8]
     """
 
     outputs = {name: Path(path) for name in ("out", "report") if (path := options.pop(name, None))}
@@ -359,7 +312,7 @@ def fit(data: Any, target: str | None = None, **options: Any) -> Model:
     for path in outputs.values():
         check_output(path, data, options.get("test"))
     scratch = outputs["out"].resolve().parent if "out" in outputs else None
-    model = _fit(data, target, options, scratch)
+    model = Model(*run_fit(data, target, options, scratch))
     if "out" in outputs:  # first, so that a fault in a plot loses nothing
         model.save(outputs["out"])
     for message in model._fitted.summary["warnings"]:
@@ -370,9 +323,25 @@ def fit(data: Any, target: str | None = None, **options: Any) -> Model:
 
 
 def anova(smaller: Model, larger: Model) -> dict[str, Any]:
-    """The F test of a formula against one that contains it, fitted to the same rows.
+    """The classical F test of a formula against one that contains it.
 
-    It gives `f`, `p_value` and `df`, the number of further coefficients.
+    Parameters
+    ----------
+    smaller, larger : Model
+        Formulas that were fitted to the same rows, under the same loss.
+
+    Returns
+    -------
+    dict
+        `f`, `p_value` and `df`, the number of further coefficients.
+
+    Examples
+    --------
+    >>> import foldfit, polars as pl
+    >>> table = pl.DataFrame({"x": [1, 2, 3, 4, 5, 6], "y": [1, 5, 8, 17, 24, 37]})
+    >>> line, curve = (foldfit.fit(table, formula=f"y ~ poly(x, {n})") for n in (1, 2))
+    >>> round(foldfit.anova(line, curve)["p_value"], 2)
+    0.01
     """
     from foldfit.formulas.comparing import compare
 
@@ -382,11 +351,38 @@ def anova(smaller: Model, larger: Model) -> dict[str, Any]:
 
 
 def load(path: PathLike) -> Model:
+    """Open the `Model` that this release or an earlier one saved at `path`. Nothing in it is run.
+
+    Examples
+    --------
+    >>> import foldfit, polars as pl
+    >>> table = pl.DataFrame({"x": [1, 2, 3, 4], "y": [3, 5, 7, 9]})
+    >>> foldfit.fit(table, formula="y ~ x").save("line.foldfit")
+    >>> foldfit.load("line.foldfit").predict({"x": 2.5}).round(6)
+    array([6.])
+    """
     return Model(model_file.load(Path(path)))
 
 
 def read_table(path: Any, target: str | None = None, **reading_options: Any) -> pl.DataFrame:
-    """A Polars frame of every data row, typed as `fit` types it."""
+    """A Polars frame of every data row, typed as `fit` types it.
+
+    Parameters
+    ----------
+    path : path, folder, glob or frame
+    target : str, optional
+        The column that `fit` would predict, which must hold numbers.
+    **reading_options
+        `sheet`, `lines`, `decimal`, `dates`, `encoding`, `no_header` and `missing`, as on the
+        command line. Each settles what would otherwise be told from the file.
+
+    Examples
+    --------
+    >>> import foldfit, pathlib
+    >>> _ = pathlib.Path("flats.csv").write_text("area;rent\\n40,5;510\\n55,25;640\\n")
+    >>> foldfit.read_table("flats.csv")["area"].to_list()
+    [40.5, 55.25]
+    """
     typed, warnings = typed_table(path, target, split_reading(reading_options)[0])
     for message in warnings:
         warn(message)
@@ -394,23 +390,32 @@ def read_table(path: Any, target: str | None = None, **reading_options: Any) -> 
 
 
 def study(data: Any, target: str, **options: Any) -> dict[str, Any]:
-    """Training, validation and test errors over a range of `degree`, `k`, `bandwidth` or `alpha`.
+    """Training, validation and test errors over a range of one setting.
 
-    The options and the result are those of `foldfit study --json`.
+    Parameters
+    ----------
+    data, target
+        As for `fit`.
+    **options
+        A range for one of `degree`, `k`, `bandwidth` and `alpha`, and any other long option of
+        `foldfit study`, such as `split="60/20/20"` or `report`.
+
+    Returns
+    -------
+    dict
+        What `foldfit study --json` prints: `parameter`, `chosen`, `test` and the `curve`.
+
+    Examples
+    --------
+    >>> import foldfit, numpy as np, polars as pl
+    >>> x, noise = np.random.default_rng(0).uniform(-1, 1, (2, 200))
+    >>> table = pl.DataFrame({"x": x, "y": 9 * x**2 + noise})
+    >>> foldfit.study(table, "y", degree=range(1, 6))["chosen"]
+    2
     """
-    from foldfit.auto import study as studies
-
-    report = options.pop("report", None)
-    command, split = _command("study", data, target, options), options.pop("split", None)
-    parameter, values = studies.take_range(options)
-    checked = Options.of(target, options)
-    source = Source(data, checked.reading)
-    if report:
-        check_output(report, data, checked.test)
-    with _computing(checked):
-        read = prepare_table(source, replace(checked, models=("linear",)))  # a textbook's columns
-        result = studies.study(read, parameter, values, split, checked)
-    _sign(result, command)
+    if report := options.pop("report", None):
+        check_output(report, data, options.get("test"))
+    result = run_study(data, target, options)
     if report:
         from foldfit.report.pages import study_page
 

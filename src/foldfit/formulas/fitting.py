@@ -375,7 +375,7 @@ def _standing(
 def fit_formula(
     source: Source, request: Request, scratch: Path | None
 ) -> tuple[Fitted, Rows | None]:
-    """Then some rows to plot, if the formula has one column."""
+    """Then some rows to plot."""
     with opened(source, request, scratch) as table:
         points = table.blocks.sample.rows.take(slice(_SHOWN_ROWS))
-        return _fit(table, request), points if len(table.schema.columns) == 1 else None
+        return _fit(table, request), points
