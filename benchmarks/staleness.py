@@ -6,7 +6,7 @@ from timing import header, row, wanted
 
 import foldfit
 
-FITS, FRESH_ROWS, HUGE = 10, (30, 200, 1000), 10_000
+FITS, FRESH_ROWS, HUGE = 10, (30, 1000), 10_000
 LINE = {"degree": 1}
 # How each kind of table is fitted. The methods are quick ones, since a verdict sees only errors.
 KINDS = {
@@ -74,6 +74,7 @@ def share(flags):
 
 def verdicts():
     header("table", "rows fitted", "fresh: worse", "fresh: drift", "shifted by RMSE/2: worse")
+    every = []  # the samples of one fit are judged alike, so one line alone is a rough figure
     larger = [(kind, 3000) for kind in ("skewed", "forecast", "wandering forecast")]
     for kind, rows in [*((kind, 300) for kind in KINDS), *larger]:
         if wanted(kind):
@@ -81,6 +82,7 @@ def verdicts():
             fresh, moved = (
                 [own for part in parts for own in part] for parts in zip(*trials, strict=True)
             )
+            every += fresh
             row(
                 kind,
                 f"{rows:,}",
@@ -88,6 +90,9 @@ def verdicts():
                 share(bool(own["drift"]) for own in fresh),
                 share(own["verdict"] == "worse" for own in moved),
             )
+    if every:
+        worse, drifted = np.mean([[o["verdict"] == "worse", any(o["drift"])] for o in every], 0)
+        row(f"all {len(every)} fresh samples", "", f"{worse:.1%}", f"{drifted:.1%}", "")
     print()
 
 
