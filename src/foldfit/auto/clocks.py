@@ -177,10 +177,8 @@ def check_whole_time(schema: Schema, x: Floats) -> None:
                 f"--time {own.name}, and its finer parts are found. If each {own.name!r} is a "
                 "series of its own, name it in --categorical."
             )
-    for other in parts_of(schema, x):
-        if {part.unit, other.unit} == {"month", "day"} and _dividing(
-            [[other.unit]], [other], x, [slot]
-        ):
+    for other in (own for own in parts_of(schema, x) if {part.unit, own.unit} == {"month", "day"}):
+        if _dividing([[other.unit]], [other], x, [slot]):
             raise InputError(
                 f"The columns {column.name!r} and {schema.owners[other.slot].name!r} are parts of a "
                 "date that lacks its year. Add a column of years, and give that as --time."

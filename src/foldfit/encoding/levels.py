@@ -13,16 +13,20 @@ MOST_LEVELS = 1_000_000
 _FIGURE = re.compile(r"(-?)(0*)(\d+)(?:[.,](\d+))?|(?i:true|false)")
 
 
+def _written(cell: pl.Expr) -> pl.Expr:
+    return cell.str.normalize("NFC").str.replace_all(r"\s\s+|[^\S ]", " ").str.strip_chars()
+
+
 def as_written(cells: pl.Series) -> pl.Series:
     """Without the differences that cannot be seen: of spacing, and of how accents are encoded."""
-    return cells.str.normalize("NFC").str.replace_all(r"\s\s+|[^\S ]", " ").str.strip_chars()
+    return cells.to_frame().select(_written(pl.first())).to_series()
 
 
 def level_keys(cells: pl.Series) -> pl.Series:
     """Equal for cells that may be one level: without case, or the zeros that pad a number."""
-    keys = as_written(cells.str.normalize("NFKC").str.to_lowercase())
-    keys = keys.str.replace(r"^(-?\d+)[.,](\d*?)0*$", "$1.$2").str.replace(r"^0*(\d+)\.?$", "$1")
-    return keys.replace({"true": "1", "false": "0"})
+    key = _written(pl.first().str.normalize("NFKC").str.to_lowercase())
+    key = key.str.replace(r"^(-?\d+)[.,](\d*?)0*$", "$1.$2").str.replace(r"^0*(\d+)\.?$", "$1")
+    return cells.to_frame().select(key.replace({"true": "1", "false": "0"})).to_series()
 
 
 def are_one_level(spellings: Collection[str]) -> bool:
@@ -50,6 +54,8 @@ def find_levels(cells: pl.Series) -> tuple[list[str], list[list[str]], list[list
     )
     counts = counts.sort("key", "count", "level", descending=[False, True, False])
     counts = counts.unique("written", keep="first", maintain_order=True)
+    if counts["key"].n_unique() == len(counts):
+        return counts["level"].to_list(), [], []
     alike = counts.filter(pl.col("key").is_duplicated()).group_by("key", maintain_order=True)
     merged, apart = list[list[str]](), list[list[str]]()
     for group in alike.agg("written")["written"].to_list():

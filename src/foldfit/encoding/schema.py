@@ -1,6 +1,7 @@
 """The columns that a model reads, and how they become one matrix of numbers and codes."""
 
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import Any, NamedTuple
@@ -59,7 +60,14 @@ class Column:
     def ranks(self) -> Floats:
         return self._lookup["rank"].to_numpy()
 
+    @cached_property
+    def _spelled(self) -> dict[str, float]:
+        return {level: float(place) for place, level in enumerate(self.levels)}
+
     def _places(self, cells: pl.Series) -> pl.Series:
+        if len(self.levels) <= _MOST_DENSE_LEVELS and len(cells) <= len(self.levels):
+            with suppress(KeyError):  # most cells are spelled as in training
+                return pl.Series([self._spelled[cell] for cell in cells], dtype=pl.Float64)
         every, alone = self._lookup, self._lookup.filter(~pl.col("shared"))
         places = as_written(cells).replace_strict(every["written"], every["place"], default=None)
         if places.has_nulls():
