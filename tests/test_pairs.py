@@ -24,6 +24,7 @@ REFUSED = {
     ("time", "group"): "--group or --time, not both",
     ("text", "formula"): "words are not terms",
 }
+DELICATE = [("absolute", "stream"), ("percent", "time"), ("time", "weights"), ("time", "text")]
 SHAPE, SHOPS, NEW_ROWS = 12, 4, 200  # of the gamma noise, whose mean is 1
 WORDS = ["red", "blue", "green", "large", "small", "old", "new", "round", "flat", "tall"]
 # What each loss aims at, over the mean. Percent errors weigh a row by one over its target.
@@ -79,7 +80,8 @@ def scheduler():
 def chosen_pairs():
     if os.environ.get("FOLDFIT_PAIRS") == "all":
         return PAIRS
-    return [*REFUSED, *random.Random(0).sample([own for own in PAIRS if own not in REFUSED], 12)]
+    others = [own for own in PAIRS if own not in (*REFUSED, *DELICATE) and "time" not in own]
+    return [*REFUSED, *DELICATE, *random.Random(0).sample(others, 8)]
 
 
 @pytest.mark.parametrize("pair", chosen_pairs(), ids="+".join)
@@ -102,19 +104,14 @@ def test_a_pair_gives_the_planted_answer_or_a_reason(pair, tmp_path, request):
     assert large == ("streamed" in str(model.summary["notes"])) or "formula" in pair
     found, test = model.predict(new.drop("y")), model.summary["test"]
     ratios = found / mean / AIMS.get(options.get("loss"), 1)
-    print(
-        "RESULT",
-        pair,
-        model.summary["chosen"],
-        f"{ratios.mean():.3f} {ratios.std():.3f}",
-        f"{model.score(new)['mean_loss'] / test['mean_loss']:.2f}",
-        model.summary["warnings"],
-    )
     assert ratios.mean() == pytest.approx(1, abs=0.05)
     assert ratios.std() < 0.09
     assert model.score(new)["mean_loss"] == pytest.approx(test["mean_loss"], rel=0.3)
     lower, upper = model.predict_interval(new, 0.9)
     assert 0.82 < np.mean((lower <= new["y"].to_numpy()) & (new["y"].to_numpy() <= upper)) < 0.98
+    parts = model.explain(new.head(20))
+    np.testing.assert_allclose(parts.drop("prediction").sum_horizontal(), found[:20], rtol=1e-9)
+    assert np.corrcoef(parts["x"], new["x"].head(20))[0, 1] > 0.6
     np.testing.assert_array_equal(foldfit.load(tmp_path / "model").predict(new), found)
     model.report(tmp_path / "report.html")
     assert "<img" in (tmp_path / "report.html").read_text()

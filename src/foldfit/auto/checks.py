@@ -206,9 +206,7 @@ def about_table(data: Dataset, schema: Schema) -> Iterator[str]:
 
 
 def _names_rows(places: Indices) -> str:
-    return (
-        "ata row" + "s" * (len(places) > 1) + " " + ", ".join(f"{n + 1:,}" for n in sorted(places))
-    )
+    return ("rows " if len(places) > 1 else "row ") + ", ".join(f"{n + 1:,}" for n in places)
 
 
 def about_test(tested: Tested, schema: Schema, test: dict[str, Any], chosen: str) -> Iterator[str]:
@@ -217,10 +215,10 @@ def about_test(tested: Tested, schema: Schema, test: dict[str, Any], chosen: str
     exact = r_squared is not None and r_squared > 1 - 1e-12
     # The end of a steep curve is off any parabola too, but a flexible model comes near it.
     slipped = [row for row in slips(data) if errors[row] ** 2 > _SLIP_SHARE * (errors @ errors)]
-    slipped *= not exact
+    slipped = [] if exact else sorted(slipped, key=data.places.__getitem__)
     if slipped:
         yield (
-            f"D{_names_rows(data.places[slipped])} of {target!r} "
+            f"Data {_names_rows(data.places[slipped])} of {target!r} "
             f"({', '.join(f'{value:g}' for value in data.y[slipped])}): far off the pattern of the "
             "other rows, which spoils the fit and its error. Look there for a slip."
         )
@@ -238,7 +236,7 @@ def about_test(tested: Tested, schema: Schema, test: dict[str, Any], chosen: str
         worst = data.places[[np.abs(errors).argmax()]]
         yield (
             f"A few rows carry most of the squared error in {target!r}: {few[0]:,} of "
-            f"{len(errors):,} have {few[1]:.0%} of it, the worst being d{_names_rows(worst)}. The "
+            f"{len(errors):,} have {few[1]:.0%} of it, the worst being data {_names_rows(worst)}. The "
             "RMSE is less certain than it looks: check those rows, and go by the MAE too, or give "
             "another --loss."
         )

@@ -8,7 +8,7 @@ import numpy as np
 
 from foldfit.auto import policy
 from foldfit.auto.series import step_in_words
-from foldfit.blocks.rows import Floats, Split, totals
+from foldfit.blocks.rows import Floats, Indices, Split, totals
 from foldfit.encoding.dataset import Dataset, Tested
 from foldfit.encoding.schema import Schema, as_dates
 from foldfit.encoding.timeline import YEAR, Timeline
@@ -28,12 +28,23 @@ _CLEAR_GROWTH = 1.1  # of the RMSE, below which the tests' own chance is far lar
 _PROBED_ROWS, _SLIGHT_BIAS = 2000, 0.05
 
 
+def _timeline(data: Dataset) -> Timeline:
+    assert data.slots.timeline
+    return data.slots.timeline
+
+
+def _times(data: Dataset) -> Floats:
+    return _timeline(data).times(data.rows.x)
+
+
+def _series(data: Dataset) -> Indices:
+    return _timeline(data).series_of(data.rows.x)
+
+
 def rolling_splits(data: Dataset, count: int) -> list[Split]:
     """The last stretches of time, each tested against all before it. The earlier half of the times
     is never tested, so there may be fewer than `count`."""
-    times, timeline = data.layout.times, data.slots.timeline
-    assert times is not None
-    assert timeline
+    times, timeline = _times(data), _timeline(data)
     distinct = np.unique(times)
     length = round(policy.HORIZON_SHARE * len(distinct))
     if timeline.year:
@@ -42,7 +53,7 @@ def rolling_splits(data: Dataset, count: int) -> list[Split]:
         length = min(length, int(np.sum((distinct[-1] - distinct) * days < next(reach, np.inf))))
     length = max(min(length, len(distinct) // (2 * count)), 1)
     starts = len(distinct) - length * np.arange(min(count, len(distinct) // 2), 0, -1)
-    series, splits = timeline.series_of(data.rows.x), []
+    series, splits = _series(data), []
     for first, last in zip(distinct[starts], distinct[starts + length - 1], strict=True):
         train, test = (
             np.flatnonzero(times < first),
@@ -56,25 +67,23 @@ def rolling_splits(data: Dataset, count: int) -> list[Split]:
 
 def some_series(data: Dataset) -> Dataset:
     """Of a large panel, evenly spaced whole series, which are enough to choose a model on."""
-    assert data.slots.timeline
-    timeline = data.slots.timeline
-    share = max(policy.SEARCHED_ROWS / len(data), policy.SEARCHED_SERIES / len(timeline.series))
+    count = len(_timeline(data).series)
+    share = max(policy.SEARCHED_ROWS / len(data), policy.SEARCHED_SERIES / count)
     if share >= 1:
         return data
     # Multiples of the golden ratio fall in step with no pattern among the keys.
-    return data.take(np.flatnonzero(timeline.series_of(data.rows.x) * _GOLDEN % 1 < share))
+    return data.take(np.flatnonzero(_series(data) * _GOLDEN % 1 < share))
 
 
 def last_time(data: Dataset) -> float:
-    assert data.slots.timeline
-    return float(data.slots.timeline.times(data.rows.x).max())
+    return float(_times(data).max())
 
 
 def with_origins(tested: Tested, data: Dataset) -> Tested:
     """For a test of one stretch, which is a forecast only if it follows the training rows."""
-    if tested.origins is not None or (timeline := data.slots.timeline) is None:
+    if tested.origins is not None or data.slots.timeline is None:
         return tested
-    times, wanted = timeline.times(data.rows.x), timeline.times(tested.data.rows.x)
+    times, wanted = _times(data), _times(tested.data)
     earlier = times if tested.method == "file" else times[times < wanted.min()]
     if not earlier.max() < wanted.min():
         return tested
@@ -82,17 +91,14 @@ def with_origins(tested: Tested, data: Dataset) -> Tested:
 
 
 def distances(tested: Tested) -> Floats:
-    assert tested.data.slots.timeline
     assert tested.origins is not None
-    return np.asarray(tested.data.slots.timeline.times(tested.data.rows.x) - tested.origins)
+    return np.asarray(_times(tested.data) - tested.origins)
 
 
 def _idle(data: Dataset, horizon: float) -> Floats:
     """By series: how long before the others it stopped, if that is more than the horizon."""
-    assert data.slots.timeline
-    timeline, x = data.slots.timeline, data.rows.x
-    idle = np.full(len(timeline.series), np.inf)
-    np.minimum.at(idle, timeline.series_of(x), last_time(data) - timeline.times(x))
+    idle = np.full(len(_timeline(data).series), np.inf)
+    np.minimum.at(idle, _series(data), last_time(data) - _times(data))
     return np.where(np.isfinite(idle) & (idle > horizon), idle, 0.0)
 
 
@@ -114,11 +120,7 @@ def _growth_power(data: Dataset) -> float:
 
     Second differences within a series are free of its trend.
     """
-    assert data.slots.timeline
-    times, series = (
-        data.slots.timeline.times(data.rows.x),
-        data.slots.timeline.series_of(data.rows.x),
-    )
+    times, series = _times(data), _series(data)
     order = np.lexsort([times, series])
     inside = series[order][2:] == series[order][:-2]
     y, times, bends = data.y[order][2:][inside], times[order][2:][inside], np.diff(data.y[order], 2)
@@ -139,16 +141,12 @@ def at_latest_level(tested: Tested, data: Dataset) -> Tested:
     as if each stretch had started from the latest level, as the next one will."""
     if tested.origins is None or tested.method == "file" or data.y.min() < 0:
         return tested
-    assert data.slots.timeline
-    timeline, last = data.slots.timeline, last_time(data)
-    times, (origins, which) = (
-        timeline.times(data.rows.x),
-        np.unique(tested.origins, return_inverse=True),
-    )
+    timeline, times = _timeline(data), _times(data)
+    origins, which = np.unique(tested.origins, return_inverse=True)
     # A season is not growth, so a level is that of a whole year where there has been one.
     window = float(distances(tested).max())
     window = max(window, timeline.year) if origins[0] - times.min() >= timeline.year else window
-    ends = np.append(origins, last) + timeline.step / 2
+    ends = np.append(origins, times.max()) + timeline.step / 2
     levels = np.array([np.mean(data.y[(times > end - window) & (times < end)]) for end in ends])
     if not levels.all():
         return tested
@@ -180,9 +178,8 @@ def for_new_series(node: Node, quick: Node, data: Dataset, bounds: Bounds, loss:
     timeline, x = data.slots.timeline, data.rows.x
     if timeline is None or data.y.min() < 0 or not (loss.is_quadratic or loss.log_link):
         return node
-    x = x[(times := timeline.times(x)) >= np.quantile(times, 1 - policy.HORIZON_SHARE)][
-        :_PROBED_ROWS
-    ]
+    times = _times(data)
+    x = x[np.flatnonzero(times >= np.quantile(times, 1 - policy.HORIZON_SHARE))[:_PROBED_ROWS]]
     first, levels = node, dict(data.slots.coded("dense", "identifier"))
     for slot in (own for own in timeline.keys if own in levels):
         unseen = x.copy()
@@ -199,13 +196,12 @@ def widening(data: Dataset, ahead: Floats, errors: Floats) -> tuple[Node, Floats
     The variance grows in a line, as that of a random walk does, at the rate that is likeliest for
     Laplace errors. It goes on growing beyond what was tested.
     """
-    assert data.slots.timeline
     doublings = _DOUBLINGS * ahead.max()
     factors = np.sqrt(1 + ahead / doublings[:, None])
     costs = np.log(factors).mean(axis=1) + np.log((np.abs(errors) / factors).mean(axis=1) + 1e-300)
-    best, time = int(costs.argmin()), clock(data.slots.timeline, data.rows.x)
+    best, time = int(costs.argmin()), clock(timeline := _timeline(data), data.rows.x)
     if (idle := _idle(data, ahead.max())).any():
-        series = Match([picked(data.slots.timeline.keys)], data.slots.timeline.series)
+        series = Match([picked(timeline.keys)], timeline.series)
         time = added(time, by_group(series, idle, 0.0))
     since = Clip([added(time, constant=-last_time(data))], 0.0)
     return Function([Sum([since], [1 / doublings[best]], 1.0)], "sqrt"), factors[best]
@@ -220,8 +216,7 @@ def _time_in_words(timeline: Timeline, time: float) -> str:
 
 def describe(tested: Tested, loss: Loss) -> dict[str, Any]:
     """The `forecast` object of a summary."""
-    data, ahead, timeline = tested.data, distances(tested), tested.data.slots.timeline
-    assert timeline
+    data, ahead, timeline = tested.data, distances(tested), _timeline(tested.data)
     assert tested.origins is not None
     weights = data.rows.all_weights
     loss = loss.scaled_to(data.y - tested.predictions, weights)

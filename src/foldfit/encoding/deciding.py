@@ -16,6 +16,7 @@ from foldfit.encoding.plan import Plan
 from foldfit.encoding.reader import THREADED_ROWS
 from foldfit.encoding.roles import Roles
 from foldfit.encoding.schema import PHASES, Column, Schema, as_numbers
+from foldfit.encoding.timeline import month
 from foldfit.encoding.words import Text, is_text
 from foldfit.errors import InputError, listing
 from foldfit.tables import numbers
@@ -135,7 +136,7 @@ def _cycles(days: Floats) -> list[str]:
     """A cycle is used only where it has come round often enough to be told from the trend."""
     extent, dates = np.ptp(days), np.unique(np.floor(days))
     daily = len(dates) > 20 and np.median(np.diff(dates)) < 7
-    wanted = {"year": extent > 500 and len(np.unique(dates % 365.25 // 31)) > 2, "week": daily}
+    wanted = {"year": extent > 500 and len(np.unique(month(dates))) > 2, "week": daily}
     return [
         name
         for name, used in (wanted | {"day": extent > 2 and np.ptp(days % 1) > 0.1}).items()

@@ -71,15 +71,11 @@ class Roles:
         asked = options.spelled(header)
         weights, group, time, exposure = asked.weights, asked.group, asked.time, asked.exposure
         use, drop, categorical, text = asked.use, asked.drop, asked.categorical, asked.text
-        for name in text:
-            if name in (target, weights, group, time, exposure, *categorical):
-                raise InputError(f"Column {name!r} is given two roles. It can have only one.")
         special = [name for name in (target, weights, group, exposure) if name is not None]
-        for name in special:
-            if [*special, *use, time].count(name) > 1 or (
-                name == target and name in drop + categorical
-            ):
-                raise InputError(f"Column {name!r} is given two roles. It can have only one.")
+        twice = [name for name in special if [*special, *use, time].count(name) > 1]
+        twice += [name for name in text if name in (*special, time, *categorical)]
+        if twice := twice + [target] * (target in drop + categorical):
+            raise InputError(f"Column {twice[0]!r} is given two roles. It can have only one.")
         predictors = [
             name
             for name in header.names

@@ -15,7 +15,7 @@ from foldfit.blocks.threads import parallel_map, spans
 from foldfit.encoding.levels import BLANK_LEVEL, are_one_level, as_written, by_level, level_keys
 from foldfit.encoding.plan import Plan
 from foldfit.encoding.spelling import Spelling
-from foldfit.encoding.timeline import Timeline
+from foldfit.encoding.timeline import YEAR, Timeline, month, weekday
 from foldfit.encoding.words import Text
 from foldfit.errors import InputError, listing, suggestion
 from foldfit.tables import numbers
@@ -133,26 +133,18 @@ def as_dates(days: Floats) -> Any:
     return (np.asarray(days) * DAY).astype("datetime64[us]")
 
 
-def _weekday(days: Floats) -> Floats:
-    return np.asarray(np.fmax((np.floor(days) + 3) % 7, -1))  # 1970 began on a Thursday
-
-
 def _season(wave: Callable[[Floats], Floats], days: Floats) -> Floats:
-    return wave(days * (2 * np.pi / 365.2425))
+    return wave(days * (2 * np.pi / YEAR))
 
 
 def _hour(days: Floats) -> Floats:
     return np.round(days % 1 * 24, 6)
 
 
-def _month(days: Floats) -> Floats:
-    return np.asarray(as_dates(np.nan_to_num(days)).astype("datetime64[M]").astype(np.int64) % 12)
-
-
 # For each cycle: how many parts it has, and the part that a date falls in.
 PHASES: dict[str, tuple[int, Callable[[Floats], Floats]]] = {
-    "year": (12, _month),
-    "week": (7, _weekday),
+    "year": (12, month),
+    "week": (7, weekday),
     "day": (24, lambda days: np.floor(_hour(days))),
 }
 _DATE_PARTS: dict[str, Callable[[Floats], Floats]] = {
@@ -388,7 +380,7 @@ class Schema:
         """The matrix columns that are not simply their owner's value or code, and how they come."""
         steps = [_DATE_PARTS.get(part) for _, part in self._number_slots()]
         for column, _ in self._code_slots():
-            by_kind: dict[str, Any] = {"date": _weekday, "number": column.recurring_codes}
+            by_kind: dict[str, Any] = {"date": weekday, "number": column.recurring_codes}
             steps.append(by_kind.get(column.kind))
         return {slot: step for slot, step in enumerate(steps) if step}
 

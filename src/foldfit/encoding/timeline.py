@@ -23,6 +23,21 @@ def label_rows(values: Floats) -> tuple[Floats, Indices]:
     return values[examples], labels
 
 
+def weekday(days: Floats) -> Floats:
+    """From 0 for Monday, or -1 for a blank. 1970 began on a Thursday."""
+    return np.asarray(np.fmax((np.floor(days) + 3) % 7, -1))
+
+
+def months_from_days(days: Floats) -> Floats:
+    """Whole ones, both since 1970."""
+    dates = np.floor(np.nan_to_num(days)).astype(np.int64).astype("datetime64[D]")
+    return np.asarray(dates.astype("datetime64[M]").astype(np.int64), np.float64)
+
+
+def month(days: Floats) -> Floats:
+    return months_from_days(days) % 12
+
+
 def days_from_months(months: Floats) -> Floats:
     """Both since 1970."""
     whole = np.floor(np.clip(np.nan_to_num(months), -1e6, 1e6))

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from foldfit.blocks.rows import Floats, Indices
-from foldfit.encoding.timeline import RowFinder, days_from_months
+from foldfit.encoding.timeline import RowFinder, days_from_months, month, months_from_days, weekday
 from foldfit.graph.nodes import Node
 from foldfit.process.chains import Exponentials, running_sums
 
@@ -16,30 +16,18 @@ _MINUTES = 1440
 _MONTH_STARTS = np.cumsum([0, 31, 29, 31, 30, 31, 30, 31, 31, 30, 31, 30])
 
 
-def _months(days: Indices) -> Any:
-    return days.astype("datetime64[D]").astype("datetime64[M]")
+def _day_of_month(days: Floats) -> Floats:
+    return days - days_from_months(months_from_days(days))
 
 
-def _month(days: Indices) -> Any:
-    return _months(days).astype(np.int64) % 12
-
-
-def _day_of_month(days: Indices) -> Any:
-    return days - _months(days).astype("datetime64[D]").astype(np.int64)
-
-
-def _weekday(days: Indices) -> Any:
-    return (days + 3) % 7  # 1970 began on a Thursday
-
-
-_OF_DAYS: dict[str, Callable[[Indices], Any]] = {
-    "weekday": _weekday,
-    "weekend": lambda days: _weekday(days) >= 5,
-    "month": _month,
+_OF_DAYS: dict[str, Callable[[Floats], Any]] = {
+    "weekday": weekday,
+    "weekend": lambda days: weekday(days) >= 5,
+    "month": month,
     "day of month": _day_of_month,
-    "day of year": lambda days: _MONTH_STARTS[_month(days)] + _day_of_month(days),
+    "day of year": lambda days: _MONTH_STARTS[month(days).astype(np.intp)] + _day_of_month(days),
     # Such as the fourth Thursday of November.
-    "weekday of year": lambda d: (_month(d) * 5 + _day_of_month(d) // 7) * 7 + _weekday(d),
+    "weekday of year": lambda d: (month(d) * 5 + _day_of_month(d) // 7) * 7 + weekday(d),
 }
 
 
@@ -52,9 +40,9 @@ class Calendar(Node):
     def apply(self, days: Floats) -> Floats:
         if self.part == "days":
             return days_from_months(days)
-        minutes = np.rint(np.clip(days, -1e9, 1e9) * _MINUTES).astype(np.intp)
+        minutes = np.rint(np.clip(days, -1e9, 1e9) * _MINUTES)
         if self.part == "minute":
-            return (minutes % _MINUTES).astype(np.float64)
+            return np.asarray(minutes % _MINUTES)
         return np.asarray(_OF_DAYS[self.part](minutes // _MINUTES), np.float64)
 
 
