@@ -106,7 +106,9 @@ def test_a_pair_gives_the_planted_answer_or_a_reason(pair, tmp_path, request):
     ratios = found / mean / AIMS.get(options.get("loss"), 1)
     assert ratios.mean() == pytest.approx(1, abs=0.05)
     assert ratios.std() < 0.09
-    assert model.score(new)["mean_loss"] == pytest.approx(test["mean_loss"], rel=0.3)
+    score = model.score(new)
+    assert score["mean_loss"] == pytest.approx(test["mean_loss"], rel=0.3)
+    assert (score["verdict"], score["drift"]) == ("holds", [])
     lower, upper = model.predict_interval(new, 0.9)
     assert 0.82 < np.mean((lower <= new["y"].to_numpy()) & (new["y"].to_numpy() <= upper)) < 0.98
     parts = model.explain(new.head(20))

@@ -236,7 +236,7 @@ def about_test(tested: Tested, schema: Schema, test: dict[str, Any], chosen: str
         worst = data.places[[np.abs(errors).argmax()]]
         yield (
             f"A few rows carry most of the squared error in {target!r}: {few[0]:,} of "
-            f"{len(errors):,} have {few[1]:.0%} of it, the worst being data {_names_rows(worst)}. The "
-            "RMSE is less certain than it looks: check those rows, and go by the MAE too, or give "
-            "another --loss."
+            f"{len(errors):,} have {few[1]:.0%} of it, the worst being data {_names_rows(worst)}. "
+            "The RMSE is less certain than it looks: check those rows, and go by the MAE too, or "
+            "give another --loss."
         )

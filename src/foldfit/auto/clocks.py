@@ -180,8 +180,8 @@ def check_whole_time(schema: Schema, x: Floats) -> None:
     for other in (own for own in parts_of(schema, x) if {part.unit, own.unit} == {"month", "day"}):
         if _dividing([[other.unit]], [other], x, [slot]):
             raise InputError(
-                f"The columns {column.name!r} and {schema.owners[other.slot].name!r} are parts of a "
-                "date that lacks its year. Add a column of years, and give that as --time."
+                f"The columns {column.name!r} and {schema.owners[other.slot].name!r} are parts of "
+                "a date that lacks its year. Add a column of years, and give that as --time."
             )
 
 

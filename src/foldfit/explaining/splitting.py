@@ -13,6 +13,7 @@ from foldfit.bases.piecewise import PiecewiseTerms
 from foldfit.bases.polynomial import PolynomialTerms
 from foldfit.bases.spline import SplineTerms
 from foldfit.blocks.rows import Floats, Indices
+from foldfit.graph.building import picked
 from foldfit.graph.nodes import (
     Affine,
     Basis,
@@ -123,6 +124,9 @@ class _Rewriter:
         if isinstance(node, Guard):  # which then reads one sum, and not the whole row
             count, none = self._noted(_Outside([inputs[1]], node)), np.zeros(1)
             return Guard([inputs[0], count], node.low, node.high, np.array([0]), none, none)
+        if isinstance(node, Join):  # whose width the input alone would understate
+            every = self._noted(picked(range(len(self._of_slots))))
+            inputs = [own if own.inputs else every for own in inputs]
         # An unchanged node keeps any index that it has built.
         node = self._noted(node if inputs == node.inputs else replace(node, inputs=inputs))
         match node:
