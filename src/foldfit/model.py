@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import polars as pl
 
-from foldfit.auto.applying import predict_in_pieces
+from foldfit.auto.applying import has_drifted, predict_in_pieces
 from foldfit.auto.options import as_names, parse_size, split_reading
 from foldfit.auto.preparing import typed_table
 from foldfit.auto.scoring import score_in_pieces
@@ -109,9 +109,14 @@ class Model:
     def _records(self) -> Records:
         return Records(self._fitted.schema)
 
+    def _plain(self, data: Any) -> Floats | None:
+        """The matrix of rows that need no reading and no warning."""
+        x = self._records.matrix(data)
+        return None if x is None or has_drifted(self._fitted, self._records, x) else x
+
     def predict(self, data: Any, **reading_options: Any) -> Floats:
         """A value for each row. `data` may also be one row as a dict, or a list of such dicts."""
-        if not reading_options and (x := self._records.matrix(data)) is not None:
+        if not reading_options and (x := self._plain(data)) is not None:
             predictions = self._fitted.prediction.predict(x)
             if not (self._fitted.equation and np.isnan(predictions).any()):  # which needs a warning
                 return predictions
@@ -123,7 +128,7 @@ class Model:
         """(lower, upper) for each row, between which about `level` of new targets fall."""
         intervals = self._fitted.intervals
         plain = not (reading_options or intervals.weight_power)
-        if plain and (x := self._records.matrix(data)) is not None:
+        if plain and (x := self._plain(data)) is not None:
             return intervals.around(x, self._fitted.prediction.predict(x), level)
         lower, upper = self._columns(data, ["lower", "upper"], level=level, **reading_options)
         return lower, upper

@@ -65,6 +65,24 @@ def test_the_shortcut_equals_the_reader(rows, change, missing):
     assert (values, messages) == (pytest.approx(expected[0], abs=1e-12), expected[1])
 
 
+@settings(max_examples=60)
+@given(st.lists(usual_rows, min_size=1, max_size=9), changes, st.sampled_from([70, 130]))
+def test_the_shortcut_by_columns_equals_the_reader(rows, change, count):
+    """So few different rows have also drifted, once there are enough to tell."""
+    rows = [rows[0] | change, *(rows * count)[: count - 1]]
+    frame = pd.DataFrame(rows)
+    expected = outcome(lambda: pl.concat([*model().batches(frame)])["prediction"].to_numpy())
+    values, messages = outcome(lambda: model().predict(frame))
+    assert (values, messages) == (pytest.approx(expected[0], abs=1e-12), expected[1])
+
+
+@pytest.mark.parametrize("library", [pd, pl])
+def test_a_usual_frame_takes_the_shortcut(houses, library):
+    own, frame = foldfit.fit(houses, "price", alpha=1), library.read_csv(houses)
+    assert own._plain(frame) is not None
+    assert own.predict(frame) == pytest.approx(own.predict(houses), rel=1e-12)
+
+
 @given(usual_rows)
 def test_a_usual_row_takes_the_shortcut_in_any_form(row):
     expected = pl.concat([*model().batches(row, level=0.9)])

@@ -5,15 +5,17 @@ from typing import Any, TypeVar
 
 import polars as pl
 
-from foldfit.auto.drift import STRONG, Drift, drift_warning
+from foldfit.auto.drift import STRONG, Drift, blanks_in, drift_warning
 from foldfit.auto.outputs import Outputs
 from foldfit.auto.reference import histograms_of
 from foldfit.auto.surprises import Surprises
 from foldfit.blocks import progress
+from foldfit.blocks.rows import Floats
 from foldfit.blocks.threads import spans
 from foldfit.blocks.workers import Budget
 from foldfit.encoding.plan import Plan
 from foldfit.encoding.reader import read_pieces
+from foldfit.encoding.records import Records
 from foldfit.errors import join_alike, listing, warn
 from foldfit.graph.fitted import Fitted
 from foldfit.tables.sources import Source, is_dask_frame
@@ -57,6 +59,15 @@ def each_batch(
         yield from results
 
 
+def has_drifted(fitted: Fitted, records: Records, x: Floats) -> bool:
+    """Whether `predict_in_pieces` would warn of that for these plain rows."""
+    if len(x) < STRONG.rows:
+        return False
+    drift = Drift(fitted.schema, histograms_of(fitted), STRONG)
+    drift.add(records.blanks(x), x)
+    return bool(drift.changes())
+
+
 def predict_in_pieces(
     fitted: Fitted,
     source: Source,
@@ -77,7 +88,7 @@ def predict_in_pieces(
         columns: dict[str, Any] = {"prediction": fitted.prediction.predict(x)}
         flagged = surprises.add(typed, x, columns["prediction"])
         flagged |= surprises.add_undefined(columns["prediction"])
-        drift.add(typed, x)
+        drift.add(blanks_in(typed), x)
         if level is not None:
             weights = typed[weighing].to_numpy() if weighing in typed.columns else None
             ends = fitted.intervals.around(x, columns["prediction"], level, weights)

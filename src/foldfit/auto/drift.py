@@ -214,6 +214,10 @@ def median_of(histogram: Histogram) -> float:
     )
 
 
+def blanks_in(typed: pl.DataFrame) -> dict[str, int]:
+    return {cells.name: cells.null_count() for cells in typed}
+
+
 class Drift:
     """The histograms of new rows, added a batch at a time."""
 
@@ -223,7 +227,7 @@ class Drift:
         self._rows, self._squared_weights = 0, 0.0
         self._random = np.random.default_rng(0)  # even steps could fall in with a cycle
 
-    def add(self, typed: pl.DataFrame, x: Floats) -> None:
+    def add(self, blank_cells: dict[str, int], x: Floats) -> None:
         if not (rows := len(x)):
             return
         if rows > self._standard.sampled:
@@ -234,7 +238,7 @@ class Drift:
         )
         for own, counts in zip(self._reference, self._counts, strict=True):
             column = self._schema.owners[own.slot]
-            blanks, found = typed[column.name].null_count(), np.ones(1)
+            blanks, found = blank_cells[column.name], np.ones(1)
             if own.binning != "filled":
                 bins = _bins(column, own.binning, own.edges, len(counts), x[:, own.slot])
                 found = totals(bins, length=len(counts))[:-1]

@@ -83,9 +83,10 @@ def explain_in_pieces(
 
     def explain(typed: pl.DataFrame, kept: list[pl.Series], surprises: Surprises) -> Explained:
         x, table = fitted.schema.matrix(typed), None
-        surprises.add(typed, x)
+        predictions = model.predict(x)
+        surprises.add(typed, x, predictions)
         if shapley:
-            surprises.add_undefined(predictions := model.predict(x))
+            surprises.add_undefined(predictions)
             values = dict(zip(names, shapley.values(x, predictions).T, strict=True))
             baseline = np.full(len(x), shapley.baseline)
             table = pl.DataFrame({"baseline": baseline, **values, "prediction": predictions})

@@ -10,7 +10,7 @@ import polars as pl
 from foldfit.auto import verdict
 from foldfit.auto.applying import each_batch
 from foldfit.auto.clustering import effective_count
-from foldfit.auto.drift import NOTABLE, Change, Drift
+from foldfit.auto.drift import NOTABLE, Change, Drift, blanks_in
 from foldfit.auto.reference import contents, reference_of
 from foldfit.auto.summary import plain_json
 from foldfit.auto.surprises import Surprises
@@ -78,7 +78,7 @@ class _Scorer:
         if count := np.count_nonzero(np.isnan(predictions)):
             raise InputError(f"The formula is undefined in {count:,} rows of {self._source}.")
         surprises.add(scored := typed[data.places], data.rows.x, predictions)
-        self._drift.add(scored, data.rows.x)
+        self._drift.add(blanks_in(scored), data.rows.x)
         self._compare(data, predictions)
         covered = self._covered(data, predictions)
         times = 0.0 if data.layout.times is None else weights @ data.rows.x[:, data.slots.trend]

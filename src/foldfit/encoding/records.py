@@ -1,4 +1,4 @@
-"""A few plain rows as the schema's matrix, without the millisecond that reading a table costs.
+"""Plain rows as the schema's matrix, without the milliseconds that reading a table costs.
 
 It only takes cells that leave the reader nothing to decide and nothing to warn of: a number in its
 usual range, a level as training spelled it, a phrase with a known word. Any other cell sends all
@@ -21,7 +21,7 @@ from foldfit.encoding.levels import BLANK_LEVEL, level_keys
 from foldfit.encoding.schema import DAY, Column, Schema
 from foldfit.encoding.spelling import Spelling
 
-_MOST_ROWS = 64
+_MOST_ROWS, _MOST_IN_COLUMNS = 64, 10_000  # beyond which the reader's own cost is spread thin
 _NUMBERS = frozenset([float, int, np.float64, np.int64, np.int32])
 _ISO = re.compile(r"\d{4}-\d\d-\d\d([ T]\d\d:\d\d(:\d\d)?)?")
 _WHOLE = re.compile(r"0|-?[1-9]\d{0,14}")
@@ -125,6 +125,34 @@ def _rows(data: Any) -> Sequence[Mapping[str, Any]] | None:
     return None
 
 
+def _columns(data: Any) -> Mapping[str, Any] | None:
+    """Of a frame of more than a few rows."""
+    is_pandas = type(data).__module__.startswith("pandas") and data.ndim == 2
+    if not (is_pandas or isinstance(data, pl.DataFrame)):
+        return None
+    names = list(data.columns)
+    suits = _MOST_ROWS < len(data) <= _MOST_IN_COLUMNS and len(set(names)) == len(names)
+    return dict(zip(names, (data[name] for name in names), strict=True)) if suits else None
+
+
+def _converted(cells: Any, column: Column, spelling: Spelling, convert: Convert) -> Floats:
+    """Numbers are plain if their ends are, and any blank or missing code among them."""
+    if column.kind == "number" and str(cells.dtype).lower() in ("float64", "int64"):
+        values = np.asarray(cells.to_numpy(), np.float64)
+        known = values[~np.isnan(values)]
+        coded = known[np.isin(known, [*CODES, *spelling.codes])]
+        ends = [known.min(), known.max()] if len(known) else []
+        telling = values if column.labelled else [*ends, *coded, values.max()]
+        for cell in np.unique(telling).tolist():
+            convert(cell)
+        return values
+    listed = cells.to_list()
+    if not {*map(type, listed)} <= {str, type(None)}:  # or True would pass for 1
+        return np.array([*map(convert, listed)])
+    codes = {cell: convert(cell) for cell in set(listed)}
+    return np.fromiter(map(codes.__getitem__, listed), np.float64, len(listed))
+
+
 class Records:
     def __init__(self, schema: Schema) -> None:
         self._schema, self._converters = schema, dict[str, Convert]()
@@ -146,23 +174,43 @@ class Records:
         self._seasonal = [column for column in schema.columns if column.unseen]
         self._often_blank = [column for column in schema.columns if column.blank_share]
 
+    def _cells(self, data: Any) -> tuple[Floats, Sequence[Mapping[str, Any]]] | None:
+        """Rows x columns, with the rows themselves if they are few."""
+        schema, converters = self._schema, self._converters
+        if rows := _rows(data):
+            values = [[convert(row[name]) for name, convert in converters.items()] for row in rows]
+            return np.array(values, np.float64), rows
+        if schema.texts or not (columns := _columns(data)):
+            return None
+        found = [
+            _converted(columns[own.name], own, schema.spellings[own.name], converters[own.name])
+            for own in schema.columns
+        ]
+        return np.transpose(found), []
+
+    def blanks(self, x: Floats) -> dict[str, int]:
+        """How many cells of each column were, unless it is a text that has no levels."""
+        counts = dict.fromkeys(self._converters, 0)
+        for column in self._often_blank:
+            values = x[:, self._schema.slot_of[column.name]]
+            code = column.levels.index(BLANK_LEVEL) if BLANK_LEVEL in column.levels else np.nan
+            counts[column.name] = int(np.count_nonzero(np.isnan(values) | (values == code)))
+        return counts
+
     def matrix(self, data: Any) -> Floats | None:
         if isinstance(data, list) and not data:
             return np.empty((0, len(self._owners)))
-        if not self._converters or not (rows := _rows(data)):
-            return None
         try:
-            values = [
-                [convert(row[name]) for name, convert in self._converters.items()] for row in rows
-            ]
-        except (LookupError, ValueError):
-            return None
-        for column in self._often_blank:
-            if all(_is_blank(row[column.name]) for row in rows) and column.is_odd_if_blank(
-                len(rows)
-            ):
+            if not self._converters or not (found := self._cells(data)):
                 return None
-        x = np.array(values, np.float64).take(self._owners, axis=1)
+        except (LookupError, ValueError, TypeError):
+            return None
+        x, rows = found[0].take(self._owners, axis=1), found[1]
+        blanks = {} if rows else self.blanks(x)
+        for column in self._often_blank:
+            count = blanks.get(column.name) or sum(_is_blank(row[column.name]) for row in rows)
+            if count == len(x) and column.is_odd_if_blank(count):
+                return None
         for slot, derive in self._schema.derived.items():
             x[:, slot] = derive(x[:, slot])
         for column, text in self._schema.texts:

@@ -61,13 +61,10 @@ class Column:
         return self._lookup["rank"].to_numpy()
 
     @cached_property
-    def _spelled(self) -> dict[str, float]:
-        return {level: float(place) for place, level in enumerate(self.levels)}
+    def _enum(self) -> pl.Enum:
+        return pl.Enum(self.levels)
 
     def _places(self, cells: pl.Series) -> pl.Series:
-        if len(self.levels) <= _MOST_DENSE_LEVELS and len(cells) <= len(self.levels):
-            with suppress(KeyError):  # most cells are spelled as in training
-                return pl.Series([self._spelled[cell] for cell in cells], dtype=pl.Float64)
         every, alone = self._lookup, self._lookup.filter(~pl.col("shared"))
         places = as_written(cells).replace_strict(every["written"], every["place"], default=None)
         if places.has_nulls():
@@ -77,7 +74,12 @@ class Column:
 
     def codes(self, cells: pl.Series) -> Floats:
         """Each cell's place among the levels, or -1. It may match a level by its key alone."""
-        return by_level(cells, self._places) if self.levels else np.full(len(cells), -1.0)
+        if not self.levels:
+            return np.full(len(cells), -1.0)
+        exact = cells.fill_null(BLANK_LEVEL).cast(self._enum, strict=False).to_physical()
+        return (
+            by_level(cells, self._places) if exact.has_nulls() else exact.to_numpy().astype(float)
+        )
 
     @property
     def usual_range(self) -> tuple[float, float]:
@@ -115,9 +117,9 @@ class Column:
 
     def doubtful_matches(self, cells: pl.Series) -> list[tuple[str, str]]:
         """Cells with the levels that they were matched to, if those might have been others."""
-        others = cells.filter(~cells.is_in(self.levels)).unique(maintain_order=True).head(100)
-        if not len(others):
+        if (exact := cells.cast(self._enum, strict=False)).null_count() == cells.null_count():
             return []
+        others = cells.filter(exact.is_null()).drop_nulls().unique(maintain_order=True).head(100)
         found = zip(as_written(others), self._places(others), strict=True)
         pairs = ((cell, self._lookup["written"][int(place)]) for cell, place in found if place >= 0)
         return [pair for pair in pairs if pair[0] != pair[1] and not are_one_level(pair)]
