@@ -1,6 +1,7 @@
 """`Model.explain` against shap's permutation explainer on the same model's `predict`.
 
-Both use the model's own background. Errors are against a far longer run of sampled orders.
+Both use the model's own background, and errors are against a far longer run of sampled orders.
+shap is also timed with its default background of 100 rows.
 """
 
 import time
@@ -64,22 +65,27 @@ def measure(name, frame):
 
     model.explain(asked[:2])
     ours, own_time = best_time(lambda: model.explain(asked), budget=0)
-    explainer = shap.PermutationExplainer(predict, shap.maskers.Independent(background), seed=0)
-    explainer(x[:1], silent=True)
-    start = time.perf_counter()
-    theirs = explainer(x[:SHAP_ROWS], silent=True).values
-    other_time = (time.perf_counter() - start) * ROWS / SHAP_ROWS  # it takes one row at a time
+
+    def by_shap(background, rows):
+        explainer = shap.PermutationExplainer(predict, shap.maskers.Independent(background), seed=0)
+        explainer(x[:1], silent=True)
+        start = time.perf_counter()
+        values = explainer(x[:rows], silent=True).values
+        return values, (time.perf_counter() - start) * ROWS / rows  # it takes a row at a time
+
+    (theirs, same), (_, usual) = by_shap(background, SHAP_ROWS), by_shap(x[-100:], SHAP_ROWS)
     truth = np.array([by_many_orders(predict, x[[n]], background) for n in range(CHECKED_ROWS)])
     errors = (
         np.sqrt(np.mean((found[:CHECKED_ROWS] - truth) ** 2)) / ours["prediction"].std()
         for found in (ours.to_numpy()[:, 1:-1], theirs)
     )
-    times = seconds(own_time), seconds(other_time), f"{other_time / own_time:.3g}x"
-    row(name, *times, *(f"{error:.2%}" for error in errors))
+    times = (f"{seconds(other)} ({other / own_time:.3g}x)" for other in (usual, same))
+    row(name, seconds(own_time), *times, *(f"{error:.2%}" for error in errors))
 
 
 def main():
-    header("1,000 rows of 20 columns", "foldfit", "shap", "faster by", "our error", "its error")
+    peers = "shap (faster by)", "shap on our background"
+    header("1,000 rows of 20 columns", "foldfit", *peers, "our error", "its error")
     for name, load in TABLES.items():
         if wanted(name):
             measure(name, load())

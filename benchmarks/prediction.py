@@ -35,8 +35,17 @@ def measure(table):
     answer, bulk = best_time(lambda: ours.predict(many))
     for rows in (ones, dicts):
         assert np.allclose(np.concatenate([*map(ours.predict, rows)]), answer[:200], rtol=1e-6)
-    times = np.array([bulk, usual_time(ours.predict, ones), usual_time(ours.predict, dicts)])
-    theirs = [best_time(lambda: peer.predict(many))[1], *[usual_time(peer.predict, ones)] * 2]
+    some = [many[start : start + 500] for start in range(0, 10_000, 500)]
+    times = np.array(
+        [
+            bulk,
+            usual_time(ours.predict, some),
+            usual_time(ours.predict, ones),
+            usual_time(ours.predict, dicts),
+        ]
+    )
+    theirs = [best_time(lambda: peer.predict(many))[1], usual_time(peer.predict, some)]
+    theirs += [usual_time(peer.predict, ones)] * 2
     members = ", ".join(line.split(":")[0].split()[-1] for line in ours.summary["description"])
     cells = (
         f"{seconds(own)} ({own / other:.2f})" for own, other in zip(times, theirs, strict=True)
@@ -46,9 +55,9 @@ def measure(table):
 
 
 def main():
-    header("table", "model", "100,000 rows (/ CatBoost's)", "one row", "one dict")
+    header("table", "model", "100,000 rows (/ CatBoost's)", "500 rows", "one row", "one dict")
     tables = [t for t in DEVELOPMENT if t.name in NAMES.split() and wanted(t.name)]
     if ratios := [measure(table) for table in tables]:
         means = np.exp(np.log(ratios).mean(axis=0))
         row("**geometric mean**", "", *(f"**{mean:.2f}**" for mean in means))
-        row("target", "", 1.5, 2, 1)
+        row("target", "", 1.5, "", 2, 1)
