@@ -1,7 +1,6 @@
 """The columns that a model reads, and how they become one matrix of numbers and codes."""
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import Any, NamedTuple
