@@ -375,3 +375,11 @@ def test_the_error_of_a_growing_series_is_that_of_its_next_stretch(power, rng):
     model = fit(past, "last value")
     assert model.summary["test"]["rmse"] == pytest.approx(model.score(later)["rmse"], rel=0.15)
     assert ("at its latest level" in str(model.summary["notes"])) == bool(power)
+
+
+def test_the_last_value_does_not_flatten_a_holiday(data):
+    sales = foldfit.read_table(data / "real" / "store_sales.csv")
+    past = sales.filter(pl.col("Date") < date(2011, 11, 15))
+    later = sales.filter(pl.col("Date").is_between(date(2011, 11, 15), date(2011, 12, 31)))
+    test = foldfit.fit(past, "Weekly_Sales", time="Date", test=later).summary["test"]
+    assert test["rmse"] < 85_000

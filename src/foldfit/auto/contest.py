@@ -24,6 +24,7 @@ from foldfit.families.family import Nesting, Search
 from foldfit.families.filling import Filling
 from foldfit.families.formula import Formula
 from foldfit.families.history import Forecaster
+from foldfit.families.naive import LastSeason, LastValue
 from foldfit.families.steps import Rates
 from foldfit.graph.building import picked
 from foldfit.graph.nodes import Clip, Node, Product
@@ -271,6 +272,12 @@ def _handicaps(rivals: list[Entry]) -> Floats:
     return np.where([*safe, False], 1, 1 / (1 - policy.BARE_SERIES_GAIN))
 
 
+def _blendable(rivals: list[Entry]) -> list[Entry]:
+    """In a blend, the last value would flatten any part of a season that the folds did not meet."""
+    seasonal = any(isinstance(own.family, LastSeason) for own in rivals)
+    return [own for own in rivals if not (seasonal and isinstance(own.family, LastValue))]
+
+
 def decide(entries: list[Entry], ties: Ties, options: Options) -> Contest:
     """Among tuned candidates, which share their validation rows."""
     search, named = entries[0].search, [name for name in options.models if name != BLEND]
@@ -279,10 +286,10 @@ def decide(entries: list[Entry], ties: Ties, options: Options) -> Contest:
     errors, leeway = np.array([entry.error for entry in rivals]), np.ones(len(rivals))
     contest = Contest(entries, {}, {})
     if not named or BLEND in options.models:
-        shares = stack(
-            np.array([own.predictions for own in rivals]), search.judge, policy.LEAST_SHARE
-        )
-        blend = {e.family.name: float(own) for e, own in zip(rivals, shares, strict=True) if own}
+        members = rivals if named else _blendable(rivals)
+        found = np.array([own.predictions for own in members])
+        shares = stack(found, search.judge, policy.LEAST_SHARE)
+        blend = {e.family.name: float(own) for e, own in zip(members, shares, strict=True) if own}
         if len(blend) > 1:
             # A formula is worth a near tie. Of the rest, none is much easier to read than another.
             leeway = np.array(
