@@ -20,7 +20,7 @@ from foldfit.explaining.hybrids import Ends, Hybrids
 from foldfit.graph.nodes import Node
 
 MOST_ENUMERATED = 8
-_USUAL_ROUNDS, _MOST_ROUNDS = 3, 64
+_USUAL_ROUNDS, _MOST_ROUNDS = 4, 64
 # Shares of the predictions' spread. Within the usual rounds, a standard error needs no further one
 # if it is negligible, or minor beside its row's largest. After them it need only be tolerable.
 _ROUNDING, _NEGLIGIBLE, _TOLERABLE = 1e-9, 0.001, 0.0125
