@@ -94,9 +94,9 @@ def test_a_wide_short_table_flags_only_far_rows(rng):
     assert model.extrapolated(new.with_columns(column_7=30.0)).all()
 
 
-def test_a_huge_exposure_is_flagged(rng):
+def test_an_exposure_in_other_units_is_flagged(rng):
     years = rng.uniform(0.5, 1, 200)
     data = {"x": rng.normal(size=200), "years": years, "y": rng.poisson(3 * years)}
     model = foldfit.fit(data, "y", loss="poisson", exposure="years", degree=1)
-    found = model.extrapolated({"x": [0, 0, 0], "years": [0.01, 1, 365]})
-    assert found.tolist() == [False, False, True]
+    found = model.extrapolated({"x": [0] * 4, "years": [0.001, 0.01, 1, 365]})
+    assert found.tolist() == [True, False, False, True]

@@ -90,3 +90,12 @@ def test_a_true_quantile_agrees_in_every_tenth_and_equal_rates_stay_together(rng
     assert found["actual"] == pytest.approx(found["predicted"], abs=0.15)
     years = rng.uniform(size=20_000)
     assert len(by_tenth(y, 0.3 * years, ones, years, SQUARED)["actual"]) == 1
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_an_effect_is_at_the_level_of_the_whole_table(seed):
+    random = np.random.default_rng(seed)
+    table = pl.DataFrame({"a": random.normal(size=500), "kind": [*"pq"] * 250})
+    table = table.with_columns(y=10 * pl.col("a") + (pl.col("kind") == "p"))
+    shapes = foldfit.fit(table, "y", alpha=0)._fitted.pictures["effects"]
+    assert np.mean(shapes[1]["mean"]) == pytest.approx(table["y"].mean(), abs=0.3)

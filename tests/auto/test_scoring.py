@@ -106,6 +106,7 @@ def test_rounding_is_no_error():
     ("change", "name", "how"),
     [
         (A + 0.6, "a", "tends to be higher"),
+        (A + 1000, "a", "(typically 1000, against about"),
         (A * 2, "a", "is more spread out"),
         (A / 2, "a", "is less spread out"),
         (pl.when(~SOME).then(A), "a", "is blank in 33% of rows, against 0%"),

@@ -41,3 +41,10 @@ def test_a_model_without_rows_writes_nothing(run, houses, tmp_path):
     result = run("explain", "houses.foldfit", houses, "--similar", 3, "--out", "why.csv", code=2)
     assert "holds no training rows" in result.stderr
     assert not (tmp_path / "why.csv").exists()
+
+
+def test_similar_rows_show_their_exposure(run, houses):
+    run("fit", houses, "--target", "price", "--exposure", "area", "--k", 5)
+    shown = run("explain", "houses.foldfit", houses, "--lines", "8..8", "--similar", 1).stdout
+    (row,) = pl.read_csv(io.StringIO(shown)).to_dicts()
+    assert row["similar_1_exposure"] == pl.read_csv(houses)["area"][row["similar_1_training_row"]]

@@ -215,6 +215,15 @@ def _text_effects(model: Node, schema: Schema, column: Column, x: Floats) -> Ite
             yield _shape(name, "number", places, _means(model, x, [slot], places))
 
 
+def _typical_first(model: Node, x: Floats) -> Floats:
+    """The same rows, led by some whose predictions are spread like all of theirs. Those are the
+    ones that are probed, and a random few would shift every curve."""
+    ranked = np.argsort(model.predict(x[:_CORRELATED_ROWS]), kind="stable")
+    middles = (np.arange(_PROBED_ROWS) + 0.5) * len(ranked) / _PROBED_ROWS
+    typical = np.unique(ranked[middles.astype(np.intp)])
+    return np.vstack([x[typical], np.delete(x, typical, axis=0)])
+
+
 def effects(model: Node, schema: Schema, data: Dataset, names: list[str]) -> list[Shape]:
     """The mean prediction over some rows as one column is varied (partial dependence).
 
@@ -224,6 +233,7 @@ def effects(model: Node, schema: Schema, data: Dataset, names: list[str]) -> lis
     if schema.exposure:
         x = x.copy()
         x[:, schema.slots.exposure] = 1.0
+    x = _typical_first(model, x)
     by_kind = {"category": _level_effects, "number": _number_effects, "date": _date_effects}
     for name in [own for own in names if own != schema.exposure][:_SHOWN_EFFECTS]:
         column = schema.owners[schema.slot_of[name]]

@@ -27,6 +27,7 @@ _SPARSE_EXCESS = 1.15  # of G over its law, where a bin expects only a few rows
 _GOLDEN = (5**0.5 - 1) / 2  # times the squares, its fractions follow no pattern
 _MOST_TOLD = 3  # columns whose change a warning spells out
 _SEEN_ONCE, _SPARE_NEW = 1.5, 1.5  # rows; times the expected share of new levels
+_EDGES_FOR_A_MEDIAN, _KEPT_ROWS = 4, 200
 _TAIL = 0.33  # of the rows, at each end of a coarse histogram
 
 
@@ -171,7 +172,7 @@ def _percent(share: float) -> str:
     return f"{share:.{int(0 < share < 0.01)}%}"
 
 
-def _in_words(column: Column, histogram: Histogram, both: Floats) -> str:
+def _in_words(column: Column, histogram: Histogram, both: Floats, values: Floats) -> str:
     def shares(place: int) -> str:
         return f"in {_percent(both[1, place])} of rows, against {_percent(both[0, place])} before"
 
@@ -189,8 +190,16 @@ def _in_words(column: Column, histogram: Histogram, both: Floats) -> str:
         return "is more spread out" if high > 0 else "is less spread out"
     if max(abs(low), abs(high)) < np.abs(np.diff(both, axis=0)).max() / 2:
         return "has another mix of values"
-    words = ("earlier", "later") if column.kind == "date" else ("lower", "higher")
-    return f"tends to be {words[int(high > low)]}"
+    if column.kind == "date":
+        return f"tends to be {'later' if high > low else 'earlier'}"
+    how, before = f"tends to be {'higher' if high > low else 'lower'}", median_of(histogram)
+    known = values[~np.isnan(values)]
+    if len(known) and len(histogram.edges) >= _EDGES_FOR_A_MEDIAN:  # which shows a change of units
+        pair = [
+            np.format_float_positional(v, 3, False, False, "-") for v in (np.median(known), before)
+        ]
+        how += f" (typically {pair[0]}, against about {pair[1]})" * (pair[0] != pair[1])
+    return how
 
 
 def drift_warning(changes: list[Change]) -> str:
@@ -225,6 +234,7 @@ class Drift:
         self._schema, self._reference, self._standard = schema, reference, standard
         self._counts = [np.zeros(len(own.shares)) for own in reference]
         self._rows, self._squared_weights = 0, 0.0
+        self._some = np.empty((0, len(schema.owners)))  # rows, of each batch by its size
         self._random = np.random.default_rng(0)  # even steps could fall in with a cycle
 
     def add(self, blank_cells: dict[str, int], x: Floats) -> None:
@@ -236,6 +246,9 @@ class Drift:
             self._rows + rows,
             self._squared_weights + rows**2 / len(x),
         )
+        taken = min(round(_KEPT_ROWS * rows / self._rows), len(x))
+        earlier = self._random.permutation(self._some)[: _KEPT_ROWS - taken]
+        self._some = np.vstack([earlier, x[self._random.choice(len(x), taken, replace=False)]])
         for own, counts in zip(self._reference, self._counts, strict=True):
             column = self._schema.owners[own.slot]
             blanks, found = blank_cells[column.name], np.ones(1)
@@ -273,6 +286,6 @@ class Drift:
             chance = standard.chance / (len(views) * len(self._reference))
             if (size := max(_proven_size(view, rows, chance) for view in views)) >= standard.size:
                 column = schema.owners[own.slot]
-                how = _in_words(column, own, both)
+                how = _in_words(column, own, both, self._some[:, own.slot])
                 found.append(Change(column.name, size, how, own, counts / counts.sum()))
         return sorted(found, key=lambda change: -change.size)

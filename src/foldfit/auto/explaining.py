@@ -25,7 +25,7 @@ class Explained(NamedTuple):
     cells: pl.DataFrame  # the predictors, as they were read
     kept: pl.DataFrame
     contributions: pl.DataFrame | None  # between `baseline` and `prediction`
-    similar: pl.DataFrame | None  # `row` counts from the start of the batch
+    similar: pl.DataFrame | None  # with any `exposure`. `row` counts from the start of the batch
 
     def side_by_side(self) -> pl.DataFrame:
         """The kept columns and the contributions, of which those have the first claim to a name."""
@@ -64,6 +64,7 @@ def _similar(cases: Cases, x: Floats, k: int) -> pl.DataFrame:
             "distance": distances,
             "target": cases.targets[found],
         }
+        | ({} if cases.exposures is None else {"exposure": cases.exposures[found]})
     )
 
 
@@ -103,4 +104,4 @@ def similar_rows(fitted: Fitted, source: Source, budget: Budget, k: int) -> pl.D
         assert batch.similar is not None
         parts.append(batch.similar.with_columns(pl.col("row") + start))
         start += batch.cells.height
-    return pl.concat(parts)
+    return pl.concat(parts).drop("exposure", strict=False)

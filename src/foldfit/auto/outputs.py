@@ -39,6 +39,8 @@ class Outputs:
             return _Pick(column, True, name)
         if header.match(own := column) or header.match(own := column.removesuffix(_KEPT)):
             return _Pick(header.find(own, "--columns"), False, name)
+        if column.lower() in self._results:
+            return _Pick(column.lower(), True, name)
         if column in _BOUNDS:
             raise InputError(f"--columns names {column!r}, which needs an --interval, such as 0.9.")
         raise InputError(

@@ -162,9 +162,8 @@ class Surprises:
                     f"{self.rows:,} rows, such as {listing(self.examples[column.name])}. They "
                     "count as an average level: check the spelling."
                 )
-        names = [
-            c.name for c, count in zip(self.schema.columns, self.outside, strict=True) if count
-        ]
+        ranked = np.argsort(-self.outside, kind="stable")[: np.count_nonzero(self.outside)]
+        names = [self.schema.columns[place].name for place in ranked]
         if self.flagged and self.flagged == self.too_far and names == [self.schema.time]:
             warnings.append(
                 f"{self.flagged:,} of {self.rows:,} rows are extrapolated: their {listing(names)} "
@@ -172,9 +171,10 @@ class Surprises:
                 "with later rows."
             )
         elif self.flagged:
+            most = f" ({self.outside.max():,} of them in the first)" * (len(names) > 1)
             warnings.append(
                 f"{self.flagged:,} of {self.rows:,} rows are extrapolated: they lie well outside "
-                f"the usual training values of {listing(names)}. Check the units, and trust "
+                f"the usual training values of {listing(names)}{most}. Check the units, and trust "
                 "them less."
             )
         if self.undefined:

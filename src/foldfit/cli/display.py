@@ -70,7 +70,7 @@ def score(found: dict[str, Any], summary: dict[str, Any], report: Path | None) -
     if others := found["drift"][_MOST_CHANGES:]:
         wrapped(f"and also {wording.some(others)}")
     print()
-    heading(f"{score_wording.HEADINGS[found['verdict']]} (verdict: {found['verdict']})")
+    heading(f"{score_wording.heading(found, summary)} (verdict: {found['verdict']})")
     wrapped(score_wording.verdict(found, summary))
     if report:
         print()

@@ -30,7 +30,7 @@ def _as_csv(batch: Explained, count: int) -> pl.DataFrame:
     rows, columns = pl.DataFrame({"row": range(len(frame))}, {"row": pl.Int64}), frame.get_columns()
     for rank in range(count):
         own = rows.join(ranked.filter(rank=rank), "row", "left", maintain_order="left")
-        for fact in ("training_row", "distance", "target"):
+        for fact in batch.similar.columns[1:]:
             name = f"similar_{rank + 1}_{fact}"
             columns.append(own[fact].alias(name + " (added)" * (name in frame.columns)))
     return pl.DataFrame(columns)
@@ -84,11 +84,15 @@ def _show(batch: Explained, target: str) -> None:
         display.heading(f"Row {number}{f' ({kept})' * bool(kept)}: what moves {target}")
         _show_contributions(row, batch.cells.row(number, named=True) if len(row) > 2 else {})
         if batch.similar is not None:
-            found = batch.similar.filter(row=number).drop("row").rows()
-            lines = [[str(n), f"{distance:,.3f}", f"{y:,.10g}"] for n, distance, y in found]
+            found = batch.similar.filter(row=number).drop("row")
+            heads = ["similar training row", "distance", target, *found.columns[3:]]
+            lines = [
+                [str(place), f"{distance:,.3f}", *(f"{own:,.10g}" for own in amounts)]
+                for place, distance, *amounts in found.rows()
+            ]
             typer.echo()
             if lines:
-                display.table([["similar training row", "distance", target], *lines], range(3))
+                display.table([heads, *lines], range(len(heads)))
             else:
                 display.wrapped("No training row is of this series.")
         typer.echo()
@@ -105,6 +109,6 @@ def write_explanations(
             if sum(own.cells.height for own in ahead) > MOST_ON_A_TERMINAL:
                 break
         else:
-            if len(ahead) == 1:
+            if len(ahead) == 1 and ahead[0].cells.height:
                 return _show(ahead[0], target)
     return write_predictions((_as_csv(own, similar) for own in chain(ahead, batches)), out)

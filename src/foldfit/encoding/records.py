@@ -223,7 +223,7 @@ class Records:
                 return None
             if len(timeline.slots) > 1 and timeline.is_too_far(x).any():
                 return None
-        if self._schema.texts and self._schema.extrapolated(x).any():
+        if (self._schema.texts or self._schema.exposure) and self._schema.extrapolated(x).any():
             return None
         for column in self._seasonal:
             if column.is_out_of_season(x[:, self._schema.slot_of[column.name]]).any():

@@ -23,6 +23,7 @@ from foldfit.tables.table import Header, fold_name
 
 DAY = 86_400e6  # microseconds
 _MOST_DENSE_LEVELS, _MOST_DENSE_TERMS = 120, 1200
+_LEAST_EXPOSURE = 0.01  # of the smallest in training
 _WILD_SHARE, _FEWEST_ROWS_WITH_WILD = 0.005, 30  # among fewer, one far value is part of the design
 
 
@@ -458,8 +459,10 @@ class Schema:
                 flag[:] = (values < low) | (values > high)
                 flag |= column.is_out_of_season(values) if column.unseen else False
             elif column.name == self.exposure:
-                exposures = x[:, self.slots.exposure]  # a small one only scales a rate down
-                flag[:] = (exposures < 0) | (exposures > column.usual_range[1])
+                # A small one only scales a rate down, but one far below any may be in other units.
+                exposures, least = x[:, self.slots.exposure], column.low * _LEAST_EXPOSURE
+                flag[:] = (exposures != 0) & (exposures < least)
+                flag |= exposures > column.usual_range[1]
         names = [column.name for column in self.columns]
         if self.timeline and self.time:
             flags[names.index(self.time)] |= self.timeline.is_too_far(x)

@@ -26,6 +26,7 @@ class Cases:
     points: Floats
     numbers: Indices  # in the training table, from 0
     targets: Floats
+    exposures: Floats | None
     out_of: int  # training rows, of which these may be only some
     reach: float = np.inf  # beyond which a row is not similar at all
 
@@ -68,7 +69,8 @@ def _cases(place: Node, scales: Floats, data: Dataset, out_of: int) -> Cases:
     points = place.transform(data.rows.x)
     rounded = points.astype(np.float32)  # which halves them, where it loses nothing
     kept: Any = rounded if (rounded == points).all() else points
-    return Cases(place, scales, kept, data.places, data.y.copy(), out_of)
+    exposures = None if data.exposures is None else data.exposures.copy()
+    return Cases(place, scales, kept, data.places, data.y.copy(), exposures, out_of)
 
 
 def _corrected(model: Node, correction: Node, data: Dataset) -> list[Node]:

@@ -9,8 +9,8 @@ import numpy as np
 from foldfit.explaining.examples import examples
 from foldfit.graph.fitted import Fitted
 from foldfit.report import bars, coefficients, plots
-from foldfit.report.pages import _TEMPLATES, _curve, accuracy
-from foldfit.report.plots import GREY, ORANGE, _dots, _label, _plot
+from foldfit.report.pages import TEMPLATES, _curve, accuracy
+from foldfit.report.plots import GREY, ORANGE, _dots, plot
 
 _LABELLED_ROWS = 3
 # From the lowest row up, so that the labels of close rows do not meet.
@@ -33,7 +33,7 @@ def _name_rows(axes: Any, x: Any, y: Any, rows: dict[str, Any], named: list[int]
     axes.margins(0.08)
 
 
-@_plot
+@plot
 def _residuals(axes: Any, rows: dict[str, Any], named: list[int], response: str) -> None:
     """Over their standard errors, if those are known: weights and counts make them differ."""
     key = "studentized" if "studentized" in rows else "residual"
@@ -46,7 +46,7 @@ def _residuals(axes: Any, rows: dict[str, Any], named: list[int], response: str)
     )
 
 
-@_plot
+@plot
 def _quantiles(axes: Any, rows: dict[str, Any], named: list[int]) -> None:
     """Of the random sample alone. The line goes through the quartiles."""
     values = rows.get("studentized", rows["residual"]).copy()
@@ -71,7 +71,7 @@ def _quantiles(axes: Any, rows: dict[str, Any], named: list[int]) -> None:
     )
 
 
-@_plot
+@plot
 def _leverage(axes: Any, rows: dict[str, Any], named: list[int]) -> None:
     _dots(axes, rows["leverage"], rows["studentized"])
     axes.axhline(0, color=GREY, lw=1)
@@ -90,7 +90,7 @@ def formula_page(fitted: Fitted, points: Any) -> str:
     }
     checks |= {"Residuals against leverage": _leverage(rows, named)} if "leverage" in rows else {}
     curve = _curve(fitted)
-    return _TEMPLATES.get_template("formula.html").render(
+    return TEMPLATES.get_template("formula.html").render(
         summary=summary,
         coefficients=coefficients,
         fitted_curve=curve and plots.fitted_curve(curve, points, target, wide=True),

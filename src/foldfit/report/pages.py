@@ -17,15 +17,15 @@ from foldfit.losses import SQUARED
 from foldfit.report import bars, plots, wording
 
 _SHORT_NAME = 22  # letters, on average: longer ones get a table twice as wide
-_TEMPLATES = Environment(
+TEMPLATES = Environment(
     loader=PackageLoader("foldfit.report"),
     autoescape=True,
     undefined=StrictUndefined,
     trim_blocks=True,
     lstrip_blocks=True,
 )
-_TEMPLATES.globals["wording"] = wording
-_TEMPLATES.filters["figure"] = wording.figure
+TEMPLATES.globals["wording"] = wording
+TEMPLATES.filters["figure"] = wording.figure
 
 
 def _curve(fitted: Fitted) -> dict[str, Any] | None:
@@ -99,7 +99,7 @@ def accuracy(fitted: Fitted) -> dict[str, Any]:
 def model_page(fitted: Fitted, points: Any) -> str:
     summary, pictures, curve = fitted.summary, fitted.pictures, _curve(fitted)
     target, measure = summary["target"], next(iter(wording.leaderboard_figures(summary)))
-    return _TEMPLATES.get_template("model.html").render(
+    return TEMPLATES.get_template("model.html").render(
         summary=summary,
         accuracy=accuracy(fitted),
         forecasts=[
@@ -121,7 +121,7 @@ def model_page(fitted: Fitted, points: Any) -> str:
 
 def study_page(study: dict[str, Any]) -> str:
     plot = plots.study_curves(study, wide=True)
-    return _TEMPLATES.get_template("study.html").render(summary=study, plot=plot)
+    return TEMPLATES.get_template("study.html").render(summary=study, plot=plot)
 
 
 def embedded(page: str) -> str:

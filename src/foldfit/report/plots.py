@@ -37,7 +37,7 @@ _STYLE: Any = {
 }
 
 
-def _plot(draw: Callable[..., None]) -> Callable[..., str]:
+def plot(draw: Callable[..., None]) -> Callable[..., str]:
     @wraps(draw)
     def as_image(*arguments: Any, wide: bool = False) -> str:
         with matplotlib.rc_context(_STYLE), warnings.catch_warnings():
@@ -65,7 +65,7 @@ def _plot(draw: Callable[..., None]) -> Callable[..., str]:
     return as_image
 
 
-def _label(text: str, most: int = 30) -> str:
+def short_label(text: str, most: int = 30) -> str:
     """Cut in the middle, since long names tend to differ at an end. The page has them whole."""
     text = printable(text)
     width = len(text) + sum(unicodedata.east_asian_width(letter) in "WF" for letter in text)
@@ -129,7 +129,7 @@ def _setting_axis(axes: Any, parameter: str, values: Any) -> Any:
     return values
 
 
-@_plot
+@plot
 def validation_curve(axes: Any, curve: dict[str, Any], measure: str) -> None:
     errors = np.array(curve.get("loss") or curve["rmse"], float)
     axes.plot(_setting_axis(axes, curve["parameter"], curve["values"]), errors, ".-", color=BLUE)
@@ -138,23 +138,23 @@ def validation_curve(axes: Any, curve: dict[str, Any], measure: str) -> None:
         axes.set_ylim(0, 4 * np.nanmedian(errors))
 
 
-@_plot
+@plot
 def predicted_against_actual(axes: Any, actual: Any, predicted: Any, target: str) -> None:
     drawn = _by_prediction(axes, actual, predicted, lambda _: actual)
     diagonal = np.quantile(drawn, np.linspace(0, 1, 50))  # which bends if one axis is plain
     axes.plot(diagonal, diagonal, color=ORANGE, lw=1.2)
     start = log_from(actual)
-    axes.set_ylabel(f"actual {_label(target, 22 if start is None else 12)}")
+    axes.set_ylabel(f"actual {short_label(target, 22 if start is None else 12)}")
     set_log(axes, "y", start)
 
 
-@_plot
+@plot
 def by_tenth(axes: Any, tenths: dict[str, list[float]], target: str) -> None:
     actual, predicted = (np.array(tenths[key], float) for key in ("actual", "predicted"))
     places, doubt = np.arange(1, len(actual) + 1), np.array(tenths["standard_error"], float)
     axes.plot(places, predicted, ".-", color=ORANGE, label="predicted")
     axes.plot(places, actual, "o", color=BLUE, ms=4, label="actual")
-    axes.set(xticks=places, xlabel="lowest to highest prediction", ylabel=_label(target, 20))
+    axes.set(xticks=places, xlabel="lowest to highest prediction", ylabel=short_label(target, 20))
     axes.legend(ncols=2, loc="lower center", bbox_to_anchor=(0.5, 0.95))
     lows, highs = actual - 2 * doubt, actual + 2 * doubt
     if (least := min(actual.min(), predicted.min())) >= 0:
@@ -165,7 +165,7 @@ def by_tenth(axes: Any, tenths: dict[str, list[float]], target: str) -> None:
     axes.vlines(places, lows, highs, color=BLUE, lw=1)
 
 
-@_plot
+@plot
 def residuals(axes: Any, actual: Any, predicted: Any, target: str) -> None:
     """As ratios if the target is skewed and positive, since its errors grow with it."""
     if log_from(actual) == 0:
@@ -178,10 +178,10 @@ def residuals(axes: Any, actual: Any, predicted: Any, target: str) -> None:
         axes.axhline(0, color=ORANGE, lw=1.2)
         axes.set_ylabel("actual − predicted")
         set_log(axes, "y", log_from(actual))
-    axes.set_xlabel(axes.get_xlabel().replace("predicted", f"predicted {_label(target, 16)}"))
+    axes.set_xlabel(axes.get_xlabel().replace("predicted", f"predicted {short_label(target, 16)}"))
 
 
-@_plot
+@plot
 def effect(axes: Any, shape: dict[str, Any], target: str) -> None:
     """On an axis of its own, which shows its shape however small it is."""
     means, values = np.array(shape["mean"], float), shape["values"]
@@ -194,10 +194,10 @@ def effect(axes: Any, shape: dict[str, Any], target: str) -> None:
             axes.xaxis.set_major_locator(MaxNLocator(5, integer=True))
     axes.plot(x, means, ".-" if len(means) <= 12 else "-", color=BLUE)
     axes.grid(axis="y", color="#e5e7eb")
-    axes.set(xlabel=_label(shape["column"]), ylabel=_label(target, 26))
+    axes.set(xlabel=short_label(shape["column"]), ylabel=short_label(target, 26))
 
 
-@_plot
+@plot
 def fitted_curve(axes: Any, curve: dict[str, Any], points: Any, target: str) -> None:
     x = _along(curve["x"], curve["kind"])
     if "band" in curve:
@@ -208,7 +208,7 @@ def fitted_curve(axes: Any, curve: dict[str, Any], points: Any, target: str) -> 
         known = ~np.isnan(points.x[:, 0])
         _dots(axes, _along(points.x[known, 0], curve["kind"]), points.y[known, 0])
     axes.plot(x, curve["y"], color=ORANGE, label="prediction")
-    axes.set(xlabel=_label(curve["column"]), ylabel=_label(target, 24))
+    axes.set(xlabel=short_label(curve["column"]), ylabel=short_label(target, 24))
     axes.legend(ncols=2, loc="lower center", bbox_to_anchor=(0.5, 1))
     # A few standards keep plain axes, on which a line is straight.
     if points is not None and known.sum() > _FEW_DOTS and curve["y"].min() >= 0:
@@ -219,7 +219,7 @@ def fitted_curve(axes: Any, curve: dict[str, Any], points: Any, target: str) -> 
                 set_log(axes, "x", log_from(points.x[known, 0]))
 
 
-@_plot
+@plot
 def forecast(axes: Any, picture: dict[str, Any], target: str, labelled: bool) -> None:
     kind = "date" if picture["dated"] else "number"
     (past, actual), (times, values) = (np.array(picture[own], float) for own in _FORECAST_LINES)
@@ -229,12 +229,12 @@ def forecast(axes: Any, picture: dict[str, Any], target: str, labelled: bool) ->
     if picture["band"]:
         band = np.array(picture["band"], float)
         axes.fill_between(x, *band, color=ORANGE, alpha=0.2, lw=0, label="90% band")
-    axes.set_ylabel(_label(target, 20) + ", averaged" * picture["averaged"])
+    axes.set_ylabel(short_label(target, 20) + ", averaged" * picture["averaged"])
     if labelled:
         axes.legend(ncols=3, loc="lower center", bbox_to_anchor=(0.5, 1))
 
 
-@_plot
+@plot
 def study_curves(axes: Any, study: dict[str, Any]) -> None:
     curve = study["curve"]
     x = _setting_axis(axes, study["parameter"], [point["value"] for point in curve])
@@ -264,7 +264,7 @@ def study_curves(axes: Any, study: dict[str, Any]) -> None:
     ceiling = 2.5 * max(point[keys[0]] or 0 for point in curve)
     ceiling = max(ceiling, 2.5 * (curve[chosen][keys[1]] or 0))
     axes.set(
-        ylabel=f"{measure} of {_label(study['target'], 20)}",
+        ylabel=f"{measure} of {short_label(study['target'], 20)}",
         ylim=(0, min(axes.get_ylim()[1], ceiling) or 1),
     )
     axes.legend(ncols=3, loc="lower center", bbox_to_anchor=(0.5, 1))

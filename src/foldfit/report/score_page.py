@@ -12,8 +12,8 @@ from foldfit.encoding.levels import BLANK_LEVEL
 from foldfit.encoding.schema import Column, as_dates
 from foldfit.graph.fitted import Fitted
 from foldfit.report import plots, score_wording, wording
-from foldfit.report.pages import _TEMPLATES
-from foldfit.report.plots import _label, _plot
+from foldfit.report.pages import TEMPLATES
+from foldfit.report.plots import plot, short_label
 from foldfit.selection.metrics import tested_loss
 
 _DRAWN_COLUMNS, _DRAWN_BINS = 6, 12
@@ -21,7 +21,7 @@ _UNITS: list[Any] = ["D", "m", "s", "us"]  # of time
 _ERROR_BINS, _WILD_SHARE = (6, 30), 0.01
 
 
-@_plot
+@plot
 def _errors(axes: Any, then: Floats, now: Floats, target: str) -> None:
     """The wildest errors are counted in the end bins, or they would squeeze the rest."""
     ends = np.array([np.quantile(own, [_WILD_SHARE, 1 - _WILD_SHARE]) for own in (then, now)])
@@ -31,7 +31,7 @@ def _errors(axes: Any, then: Floats, now: Floats, target: str) -> None:
         shares = np.histogram(np.clip(errors, edges[0], edges[-1]), edges)[0] / len(errors)
         axes.stairs(shares, edges, fill=True, color=colour, alpha=0.45, label=label)
     axes.axvline(0, color=plots.ORANGE, lw=1.2)
-    axes.set(xlabel=f"predicted − actual {_label(target, 16)}", ylabel="share of rows")
+    axes.set(xlabel=f"predicted − actual {short_label(target, 16)}", ylabel="share of rows")
     axes.yaxis.set_major_formatter(lambda share, _: f"{100 * share:.3g}%")
     axes.legend(ncols=2, loc="lower center", bbox_to_anchor=(0.5, 0.95))
 
@@ -88,7 +88,7 @@ def score_page(fitted: Fitted, scored: Scored, command: str) -> str:
     loss, rates = tested_loss(summary["test"]), bool(schema.exposure)
     tenths = by_tenth(actual, predicted, weights, exposures if rates else None, loss)
     before = fitted.pictures["predicted"] - fitted.pictures["actual"]
-    return _TEMPLATES.get_template("score.html").render(
+    return TEMPLATES.get_template("score.html").render(
         summary=summary | {"warnings": scored.warnings, "command": command},
         words=score_wording,
         now=now,

@@ -3,14 +3,16 @@
 from typing import Any
 
 from foldfit.auto.verdict import FEWEST_ROWS
+from foldfit.errors import listing
 from foldfit.report import wording
 from foldfit.report.wording import figure
 
-HEADINGS = {
+_HEADINGS = {
     "holds": "The model holds up",
     "worse": "The model is doing worse than when it was fitted",
     "too few rows": "There are too few rows to judge the model",
 }
+_NAMED_COLUMNS = 3
 _VISIBLY_HIGHER = 1.1  # times the error at fitting, which then needs explaining
 
 
@@ -22,6 +24,12 @@ def _against_fitting(now: dict[str, Any], then: dict[str, Any]) -> str:
 def _is_higher(now: dict[str, Any], then: dict[str, Any]) -> bool:
     key = "rmse" if wording.loss_of(then) == "squared" else "mean_loss"
     return bool((now[key] or 0) > _VISIBLY_HIGHER * (then[key] or 0))
+
+
+def heading(now: dict[str, Any], summary: dict[str, Any]) -> str:
+    if now["verdict"] == "holds" and _is_higher(now, summary["test"]):
+        return "The model's error is higher, but not clearly beyond chance"
+    return _HEADINGS[now["verdict"]]
 
 
 def verdict(now: dict[str, Any], summary: dict[str, Any]) -> str:
@@ -46,6 +54,10 @@ def verdict(now: dict[str, Any], summary: dict[str, Any]) -> str:
             f"By more than chance explains, {' and '.join(found)}.",
             "Check that the data are recorded as before, and then fit it again with recent rows.",
         ]
+        if now["drift"]:
+            sentences.append(
+                f"Look first at {listing(now['drift'][:_NAMED_COLUMNS])}, which drifted."
+            )
     return " ".join(sentences)
 
 
