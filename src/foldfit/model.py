@@ -10,10 +10,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import polars as pl
 
-from foldfit.auto.applying import has_drifted, predict_in_pieces
 from foldfit.auto.options import as_names, parse_size, split_reading
 from foldfit.auto.preparing import typed_table
-from foldfit.auto.scoring import score_in_pieces
 from foldfit.blocks.atomic import check_writable, replacing
 from foldfit.blocks.rows import Floats, Mask
 from foldfit.blocks.workers import Budget
@@ -23,10 +21,12 @@ from foldfit.graph import file as model_file
 from foldfit.graph.fitted import Fitted
 from foldfit.report import wording
 from foldfit.running import command_line, run_fit, run_study
+from foldfit.serving.applying import has_drifted, predict_in_pieces
+from foldfit.serving.scoring import score_in_pieces
 from foldfit.tables.sources import Source, find_files
 
 if TYPE_CHECKING:
-    from foldfit.auto.explaining import Explained
+    from foldfit.serving.explaining import Explained
 
 PathLike = str | os.PathLike[str]
 
@@ -170,7 +170,7 @@ class Model:
         memory: int | str | None = None,
         **reading_options: Any,
     ) -> Iterator["Explained"]:
-        from foldfit.auto.explaining import explain_in_pieces
+        from foldfit.serving.explaining import explain_in_pieces
 
         source, budget = self._source(data, reading_options), _budget(memory)
         yield from explain_in_pieces(self._fitted, source, budget, as_names(keep), similar)
@@ -191,7 +191,7 @@ class Model:
 
         A model that holds no training rows raises InputError.
         """
-        from foldfit.auto.explaining import similar_rows
+        from foldfit.serving.explaining import similar_rows
 
         return similar_rows(self._fitted, self._source(data, reading_options), _budget(memory), k)
 
@@ -209,7 +209,7 @@ class Model:
 
         `who` names the viewer, as in `{"userId": 7}`, and may fix other predictors as well.
         """
-        from foldfit.auto.recommending import recommend
+        from foldfit.serving.recommending import recommend
 
         source = self._source(data, reading_options)
         return recommend(self._fitted, source, _budget(memory), who, top, as_names(keep))

@@ -9,10 +9,5 @@ training             an honest test of that whole procedure, then the refit
 horizons, outlook    a forecast's cut-offs and errors by distance; what the report draws of it
 streaming/           blocks for tables that do not fit in memory
 summary, describing  what is said of the model
-applying, surprises  predicting new tables, and how their rows are unusual
-scoring              a new table's errors, with a `verdict` on them and its columns' `drift`
-reference            what those two compare with, and the `clustering` of its rows
-outputs              the columns that predicting writes
-recommending         the best items that a viewer has not rated
 study                one setting's whole range, for teaching
 """

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from foldfit.auto import checks, describing, horizons, reference
+from foldfit.auto import checks, describing, horizons
 from foldfit.auto.calibrating import calibrate
 from foldfit.auto.contest import Built, Contest
 from foldfit.auto.outlook import outlook
@@ -20,6 +20,7 @@ from foldfit.graph.fitted import Fitted
 from foldfit.graph.nodes import Node
 from foldfit.losses import Loss
 from foldfit.selection.metrics import Errors
+from foldfit.staleness import reference
 
 _SHOWN_ROWS = 2000
 

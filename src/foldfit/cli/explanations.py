@@ -12,10 +12,10 @@ from typing import Any
 import polars as pl
 import typer
 
-from foldfit.auto.explaining import Explained
 from foldfit.cli import display
 from foldfit.cli.predictions import write_predictions
 from foldfit.encoding.levels import BLANK_LEVEL
+from foldfit.serving.explaining import Explained
 
 MOST_ON_A_TERMINAL = 10  # rows
 _SHOWN_COLUMNS, _LONGEST_CELL, _LONGEST_BAR = 12, 24, 30

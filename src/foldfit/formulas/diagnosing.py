@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from foldfit.auto.applying import each_batch
 from foldfit.blocks.copies import hash_rows
 from foldfit.blocks.rows import Floats
 from foldfit.blocks.workers import Budget
@@ -22,6 +21,7 @@ from foldfit.graph.fitted import Fitted
 from foldfit.graph.inference import Equation, Uncertainty
 from foldfit.graph.nodes import Node
 from foldfit.losses import Loss, parse_loss
+from foldfit.serving.applying import each_batch
 from foldfit.tables.sources import Source
 from foldfit.tables.table import Header
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from foldfit.auto import describing, reference
+from foldfit.auto import describing
 from foldfit.auto.calibrating import calibrate
 from foldfit.auto.preparing import Prepared, read_test_file
 from foldfit.auto.summary import baseline_rmse, plain_json, test_figures, test_pictures
@@ -33,6 +33,7 @@ from foldfit.graph.inference import ClassicalIntervals, Equation
 from foldfit.graph.nodes import Node
 from foldfit.graph.terms import Columns, Operation
 from foldfit.losses import Loss
+from foldfit.staleness import reference
 from foldfit.tables.sources import Source
 
 _SHOWN_ROWS, _NAMED_ROWS, _WEIGHT_POINTS = 2000, 5, 50

@@ -43,7 +43,7 @@ class Histogram:
 
 @dataclass(frozen=True)
 class ErrorProfile:
-    """The two scores of `auto.verdict`, on the tested rows."""
+    """The two scores of `staleness.verdict`, on the tested rows."""
 
     centre: float  # of the residuals
     limits: list[float]  # at which each score is clipped

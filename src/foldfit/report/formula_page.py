@@ -9,8 +9,8 @@ import numpy as np
 from foldfit.explaining.examples import examples
 from foldfit.graph.fitted import Fitted
 from foldfit.report import bars, coefficients, plots
-from foldfit.report.pages import TEMPLATES, _curve, accuracy
-from foldfit.report.plots import GREY, ORANGE, _dots, plot
+from foldfit.report.pages import TEMPLATES, accuracy, curve_of
+from foldfit.report.plots import GREY, ORANGE, dots, plot, short_label
 
 _LABELLED_ROWS = 3
 # From the lowest row up, so that the labels of close rows do not meet.
@@ -37,11 +37,11 @@ def _name_rows(axes: Any, x: Any, y: Any, rows: dict[str, Any], named: list[int]
 def _residuals(axes: Any, rows: dict[str, Any], named: list[int], response: str) -> None:
     """Over their standard errors, if those are known: weights and counts make them differ."""
     key = "studentized" if "studentized" in rows else "residual"
-    _dots(axes, rows["fitted"], rows[key])
+    dots(axes, rows["fitted"], rows[key])
     axes.axhline(0, color=GREY, lw=1)
     _name_rows(axes, rows["fitted"], rows[key], rows, named)
     axes.set(
-        xlabel=f"fitted {_label(response)}",
+        xlabel=f"fitted {short_label(response)}",
         ylabel="studentized residual" if "studentized" in rows else key,
     )
 
@@ -54,7 +54,7 @@ def _quantiles(axes: Any, rows: dict[str, Any], named: list[int]) -> None:
     order, normal = np.argsort(values)[: np.count_nonzero(~np.isnan(values))], NormalDist()
     expected = np.full(len(values), np.nan)
     expected[order] = [normal.inv_cdf((rank + 0.5) / len(order)) for rank in range(len(order))]
-    _dots(axes, expected[order], values[order])
+    dots(axes, expected[order], values[order])
     if len(finite := values[np.isfinite(values)]):
         low, high = np.quantile(finite, [0.25, 0.75])
         ends = expected[order[[0, -1]]]
@@ -73,7 +73,7 @@ def _quantiles(axes: Any, rows: dict[str, Any], named: list[int]) -> None:
 
 @plot
 def _leverage(axes: Any, rows: dict[str, Any], named: list[int]) -> None:
-    _dots(axes, rows["leverage"], rows["studentized"])
+    dots(axes, rows["leverage"], rows["studentized"])
     axes.axhline(0, color=GREY, lw=1)
     _name_rows(axes, rows["leverage"], rows["studentized"], rows, named)
     axes.set(xlabel="leverage", ylabel="studentized residual")
@@ -89,7 +89,7 @@ def formula_page(fitted: Fitted, points: Any) -> str:
         "Normal quantile plot": _quantiles(rows, named),
     }
     checks |= {"Residuals against leverage": _leverage(rows, named)} if "leverage" in rows else {}
-    curve = _curve(fitted)
+    curve = curve_of(fitted)
     return TEMPLATES.get_template("formula.html").render(
         summary=summary,
         coefficients=coefficients,

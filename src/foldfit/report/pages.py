@@ -28,7 +28,7 @@ TEMPLATES.globals["wording"] = wording
 TEMPLATES.filters["figure"] = wording.figure
 
 
-def _curve(fitted: Fitted) -> dict[str, Any] | None:
+def curve_of(fitted: Fitted) -> dict[str, Any] | None:
     """The model along its only column, if it has only one."""
     if len(fitted.schema.columns) != 1 or "forecasts" in fitted.pictures:
         return None
@@ -97,7 +97,7 @@ def accuracy(fitted: Fitted) -> dict[str, Any]:
 
 
 def model_page(fitted: Fitted, points: Any) -> str:
-    summary, pictures, curve = fitted.summary, fitted.pictures, _curve(fitted)
+    summary, pictures, curve = fitted.summary, fitted.pictures, curve_of(fitted)
     target, measure = summary["target"], next(iter(wording.leaderboard_figures(summary)))
     return TEMPLATES.get_template("model.html").render(
         summary=summary,

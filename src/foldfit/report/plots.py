@@ -75,7 +75,7 @@ def short_label(text: str, most: int = 30) -> str:
     return f"{text[:half]}…{text[-half:]}"
 
 
-def _dots(axes: Any, x: Any, y: Any) -> None:
+def dots(axes: Any, x: Any, y: Any) -> None:
     few, many = len(x) <= _FEW_DOTS, len(x) > _MANY_DOTS
     axes.plot(
         x,
@@ -98,7 +98,7 @@ def _by_prediction(axes: Any, actual: Any, predicted: Any, y: Callable[[Any], An
     start = log_from(actual)
     floor = actual.min() / 2 if start is not None and actual.min() >= 0 else -np.inf
     under, drawn = predicted < floor, np.maximum(predicted, floor)
-    _dots(axes, drawn[~under], y(drawn)[~under])
+    dots(axes, drawn[~under], y(drawn)[~under])
     if under.any():
         words = f"{under.sum():,} predicted under {wording.figure(floor, 2)}"
         axes.plot(drawn[under], y(drawn)[under], "<", color=GREY, ms=4, label=words)
@@ -206,7 +206,7 @@ def fitted_curve(axes: Any, curve: dict[str, Any], points: Any, target: str) -> 
         )
     if points is not None:
         known = ~np.isnan(points.x[:, 0])
-        _dots(axes, _along(points.x[known, 0], curve["kind"]), points.y[known, 0])
+        dots(axes, _along(points.x[known, 0], curve["kind"]), points.y[known, 0])
     axes.plot(x, curve["y"], color=ORANGE, label="prediction")
     axes.set(xlabel=short_label(curve["column"]), ylabel=short_label(target, 24))
     axes.legend(ncols=2, loc="lower center", bbox_to_anchor=(0.5, 1))

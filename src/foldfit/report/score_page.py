@@ -5,8 +5,6 @@ from typing import Any
 import numpy as np
 
 from foldfit.auto.describing import by_tenth
-from foldfit.auto.drift import Change
-from foldfit.auto.scoring import Scored
 from foldfit.blocks.rows import Floats
 from foldfit.encoding.levels import BLANK_LEVEL
 from foldfit.encoding.schema import Column, as_dates
@@ -15,6 +13,8 @@ from foldfit.report import plots, score_wording, wording
 from foldfit.report.pages import TEMPLATES
 from foldfit.report.plots import plot, short_label
 from foldfit.selection.metrics import tested_loss
+from foldfit.serving.scoring import Scored
+from foldfit.staleness.drift import Change
 
 _DRAWN_COLUMNS, _DRAWN_BINS = 6, 12
 _UNITS: list[Any] = ["D", "m", "s", "us"]  # of time

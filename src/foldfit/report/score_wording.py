@@ -2,10 +2,10 @@
 
 from typing import Any
 
-from foldfit.auto.verdict import FEWEST_ROWS
 from foldfit.errors import listing
 from foldfit.report import wording
 from foldfit.report.wording import figure
+from foldfit.staleness.verdict import FEWEST_ROWS
 
 _HEADINGS = {
     "holds": "The model holds up",

@@ -12,7 +12,6 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
-from foldfit.auto.clustering import Clusters, assumed, chi_squared_limit
 from foldfit.blocks.copies import lowest
 from foldfit.blocks.rows import Floats, Indices, totals
 from foldfit.encoding.dataset import Dataset
@@ -20,6 +19,7 @@ from foldfit.encoding.levels import BLANK_LEVEL
 from foldfit.encoding.schema import Column, Schema
 from foldfit.errors import listing
 from foldfit.graph.reference import Histogram
+from foldfit.staleness.clustering import Clusters, assumed, chi_squared_limit
 
 _PROFILED_CELLS, _PROFILED_ROWS = 400_000, (2000, 10_000)
 _ROWS_IN_A_BIN, _RANGES, _LEVEL_BINS = 10, (3, 10), (8, 50)

@@ -13,10 +13,10 @@ from typing import Any
 
 import numpy as np
 
-from foldfit.auto.clustering import Clusters, effective_count
 from foldfit.blocks.rows import Floats
 from foldfit.graph.reference import Clustering, ErrorProfile
 from foldfit.losses import Loss, Pinball
+from foldfit.staleness.clustering import Clusters, effective_count
 
 FEWEST_ROWS = 30
 _LEAN_CHANCE, _SIZE_CHANCE, _WILD_CHANCE = 0.015, 0.005, 0.01  # of a false alarm

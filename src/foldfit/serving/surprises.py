@@ -6,11 +6,11 @@ from functools import cached_property
 import numpy as np
 import polars as pl
 
-from foldfit.auto.drift import median_of
 from foldfit.blocks.rows import Floats, Mask
 from foldfit.errors import InputError, listing
 from foldfit.graph.fitted import Fitted
 from foldfit.graph.nodes import Guard
+from foldfit.staleness.drift import median_of
 
 _FEWEST_REFUSED_ROWS = 10
 _FLAGGED_BY_CHANCE = 0.05  # of ordinary rows, at most

@@ -7,13 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import polars as pl
 
-from foldfit.auto import verdict
-from foldfit.auto.applying import each_batch
-from foldfit.auto.clustering import effective_count
-from foldfit.auto.drift import NOTABLE, Change, Drift, blanks_in
-from foldfit.auto.reference import contents, reference_of
 from foldfit.auto.summary import plain_json
-from foldfit.auto.surprises import Surprises
 from foldfit.blocks.copies import lowest
 from foldfit.blocks.rows import Floats, totals
 from foldfit.blocks.workers import Budget
@@ -22,6 +16,12 @@ from foldfit.errors import InputError, join_alike, warn
 from foldfit.graph.fitted import Fitted
 from foldfit.graph.inference import ClassicalIntervals
 from foldfit.selection.metrics import Errors, tested_loss
+from foldfit.serving.applying import each_batch
+from foldfit.serving.surprises import Surprises
+from foldfit.staleness import verdict
+from foldfit.staleness.clustering import effective_count
+from foldfit.staleness.drift import NOTABLE, Change, Drift, blanks_in
+from foldfit.staleness.reference import contents, reference_of
 from foldfit.tables.sources import Source
 
 LEVEL = 0.9  # of the interval whose coverage is counted

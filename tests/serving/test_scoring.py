@@ -13,10 +13,10 @@ from scipy import stats
 
 import foldfit
 from foldfit import FoldfitWarning
-from foldfit.auto.clustering import Clusters, chi_squared_limit
-from foldfit.auto.verdict import Comparison, error_profile
 from foldfit.losses import SQUARED
 from foldfit.selection.splits import Layout
+from foldfit.staleness.clustering import Clusters, chi_squared_limit
+from foldfit.staleness.verdict import Comparison, error_profile
 
 pytestmark = pytest.mark.filterwarnings("ignore::foldfit.FoldfitWarning")
 Y, A, SOME = pl.col("y"), pl.col("a"), pl.int_range(pl.len()) % 3 == 0

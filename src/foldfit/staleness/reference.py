@@ -4,15 +4,15 @@ from typing import Any
 
 import numpy as np
 
-from foldfit.auto.clustering import Clusters, assumed
-from foldfit.auto.drift import histograms, histograms_from_ranges
-from foldfit.auto.verdict import error_profile
 from foldfit.blocks.copies import Hashes, hash_rows, lowest
 from foldfit.encoding.dataset import Dataset, Tested
 from foldfit.encoding.schema import Schema
 from foldfit.graph.fitted import Fitted
 from foldfit.graph.reference import Histogram, Reference
 from foldfit.selection.metrics import tested_loss
+from foldfit.staleness.clustering import Clusters, assumed
+from foldfit.staleness.drift import histograms, histograms_from_ranges
+from foldfit.staleness.verdict import error_profile
 
 _MOST_ERRORS, _MOST_COMPARED = 20_000, 2000
 

@@ -7,8 +7,6 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
-from foldfit.auto.applying import each_batch
-from foldfit.auto.surprises import Surprises
 from foldfit.blocks.rows import Floats
 from foldfit.blocks.workers import Budget
 from foldfit.errors import InputError, check_count, warn
@@ -16,6 +14,8 @@ from foldfit.explaining.background import background_of
 from foldfit.explaining.shapley import Shapley, table_columns
 from foldfit.graph.cases import Cases
 from foldfit.graph.fitted import Fitted
+from foldfit.serving.applying import each_batch
+from foldfit.serving.surprises import Surprises
 from foldfit.tables.sources import Source
 
 MOST_SIMILAR = 1000

@@ -13,7 +13,6 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from foldfit.auto.applying import each_batch
 from foldfit.blocks.workers import Budget
 from foldfit.encoding.dataset import content_hashes
 from foldfit.encoding.deciding import is_named_identifier
@@ -25,6 +24,7 @@ from foldfit.families.pairing import FEWEST_LEVELS
 from foldfit.graph.fitted import Fitted
 from foldfit.graph.nodes import Clip, Guard, Node, Product, Sum
 from foldfit.graph.products import multiplied_slots
+from foldfit.serving.applying import each_batch
 from foldfit.tables import numbers
 from foldfit.tables.options import Reading
 from foldfit.tables.sources import Source

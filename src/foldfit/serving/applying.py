@@ -5,10 +5,6 @@ from typing import Any, TypeVar
 
 import polars as pl
 
-from foldfit.auto.drift import STRONG, Drift, blanks_in, drift_warning
-from foldfit.auto.outputs import Outputs
-from foldfit.auto.reference import histograms_of
-from foldfit.auto.surprises import Surprises
 from foldfit.blocks import progress
 from foldfit.blocks.rows import Floats
 from foldfit.blocks.threads import spans
@@ -18,6 +14,10 @@ from foldfit.encoding.reader import read_pieces
 from foldfit.encoding.records import Records
 from foldfit.errors import join_alike, listing, warn
 from foldfit.graph.fitted import Fitted
+from foldfit.serving.outputs import Outputs
+from foldfit.serving.surprises import Surprises
+from foldfit.staleness.drift import STRONG, Drift, blanks_in, drift_warning
+from foldfit.staleness.reference import histograms_of
 from foldfit.tables.sources import Source, is_dask_frame
 from foldfit.tables.table import Header
 
