@@ -54,7 +54,7 @@ with tempfile.TemporaryDirectory() as scratch:
     small, usual = table(120), {"use": ["a", "b", "kind"]}
     fits = {
         name: (small, "y", usual | {"models": [name]})
-        for name in ("linear", "spline", "radial", "knn", "kernel", "additive")
+        for name in ("linear", "spline", "radial", "knn", "kernel", "additive", "lasso")
     }
     fits |= {
         "polynomial": (small, "y", {"use": ["a", "day"], "degree": 2}),
@@ -73,6 +73,7 @@ with tempfile.TemporaryDirectory() as scratch:
         "formula": (small, None, {"formula": "log(y) ~ poly(a, 2)*kind + ns(b, 3) + I(a > 0)"}),
         "panel": (table(700), None, {"formula": "z ~ a | shop_id + kind"}),
         "forecast": (series(), "y", {"time": "day", "models": ["structural"]}),
+        "last-value": (series(), "y", {"time": "day", "models": ["last value"]}),
         "last-season": (series(), "y", {"time": "day", "models": ["last season"]}),
         "stored": (large, "y", {"k": 4, "memory": "1MB"}),
     }

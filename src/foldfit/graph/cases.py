@@ -70,7 +70,8 @@ def _cases(place: Node, scales: Floats, data: Dataset, out_of: int) -> Cases:
     rounded = points.astype(np.float32)  # which halves them, where it loses nothing
     kept: Any = rounded if (rounded == points).all() else points
     exposures = None if data.exposures is None else data.exposures.copy()
-    return Cases(place, scales, kept, data.places, data.y.copy(), exposures, out_of)
+    numbers = data.places.astype(np.min_scalar_type(data.places.max()))
+    return Cases(place, scales, kept, numbers, data.y.copy(), exposures, out_of)
 
 
 def _corrected(model: Node, correction: Node, data: Dataset) -> list[Node]:
