@@ -1,4 +1,4 @@
-"""Copying some rows of a large array, on all threads."""
+"""Copying some rows of a large array, or columns into rows, on all threads."""
 
 from typing import Any
 
@@ -6,11 +6,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from foldfit.blocks.kernels import frozen, kernel
-from foldfit.blocks.rows import Indices
+from foldfit.blocks.rows import Floats, Indices, SeparateColumns
 from foldfit.blocks.threads import parallel_map, spans
 from foldfit.blocks.vectors import prefetch
 
-_FEWEST_ROWS = 2**16  # below which NumPy finds them in cache
+_FEWEST_ROWS = 2**15  # below which NumPy is about as quick
+_BLOCK = 2**17  # cells that are turned within the second-level cache
 _AHEAD = 32  # rows
 
 
@@ -44,4 +45,31 @@ def gather(array: NDArray[Any], index: NDArray[Any] | slice) -> NDArray[Any]:
         ),
         spans(len(index), max(2**19 // max(source.shape[1], 1), 1)),
     )
+    return out
+
+
+@kernel
+def _place(a: Floats, b: Floats, c: Floats, d: Floats, start: int, out: Floats, first: int) -> None:
+    """Rows of four columns, from their `start`, into `out` from its column `first`."""
+    for row in range(len(out)):
+        at, cells = np.uint64(start + row), out[row, first:]
+        cells[0], cells[1], cells[2], cells[3] = a[at], b[at], c[at], d[at]
+
+
+def side_by_side(columns: list[Floats], rows: int) -> Floats:
+    """A matrix that is laid out by rows."""
+    out, width = np.empty((rows, len(columns))), len(columns)
+    quick = width >= 4 and rows >= _FEWEST_ROWS
+    if quick:
+        columns = [frozen(np.ascontiguousarray(column, np.float64)) for column in columns]
+
+    def fill(span: slice) -> None:
+        if not quick:
+            out[span] = SeparateColumns(columns)[span]
+            return
+        for first in (*range(0, width - 4, 4), width - 4):  # the last four may overlap
+            a, b, c, d = columns[first : first + 4]
+            _place(a, b, c, d, span.start, out[span], first)
+
+    parallel_map(fill, spans(rows, max(_BLOCK // width, 256)) if columns else [])
     return out

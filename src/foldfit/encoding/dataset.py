@@ -3,6 +3,7 @@
 import hashlib
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -120,9 +121,14 @@ def _as_floats(cells: pl.Series) -> Floats:
     return by_level(cells, lambda some: pl.Series(map(_digest, level_keys(some)), dtype=pl.Float64))
 
 
+@lru_cache(maxsize=1024)
+def _salt_of(name: str, seed: int) -> np.uint64:
+    return np.uint64(salts(1, seed + _digest(fold_name(name)))[0])
+
+
 def content_hashes(typed: pl.DataFrame, names: list[str], seed: int) -> Hashes:
     """The same in any order of the columns."""
-    own_salts = [salts(1, seed + _digest(fold_name(name)))[0] for name in names]
+    own_salts = (_salt_of(name, seed) for name in names)
     return hash_columns([_as_floats(typed[name]) for name in names], own_salts, typed.height)
 
 

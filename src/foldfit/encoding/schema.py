@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 import numpy as np
 import polars as pl
 
+from foldfit.blocks.gathering import side_by_side
 from foldfit.blocks.ranks import known, ranked
-from foldfit.blocks.rows import Floats, Indices, Mask, SeparateColumns
-from foldfit.blocks.threads import parallel_map, spans
+from foldfit.blocks.rows import Floats, Indices, Mask
 from foldfit.encoding.levels import BLANK_LEVEL, are_one_level, as_written, by_level, level_keys
 from foldfit.encoding.plan import Plan
 from foldfit.encoding.spelling import Spelling
@@ -368,14 +368,7 @@ class Schema:
             parts = text.encode(typed[column.name]).T
             for slot, part in zip(self.text_slots(column), parts, strict=True):
                 slots[slot] = part
-        out = np.empty((typed.height, len(slots)))
-        size = max(2**16 // (len(slots) or 1), 256)  # transposed within the cache
-
-        def fill(span: slice) -> None:
-            out[span] = SeparateColumns(slots)[span]
-
-        parallel_map(fill, spans(len(out), size) if slots else [])
-        return out
+        return side_by_side(slots, typed.height)
 
     @cached_property
     def derived(self) -> dict[int, Callable[[Floats], Floats]]:

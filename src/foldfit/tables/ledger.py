@@ -148,7 +148,8 @@ def _sums_above(columns: list[pl.Series], rows: list[int], count: int) -> tuple[
 
     def add_up(place: int) -> None:
         column = columns[place]
-        values[:, place] = column.gather(pl.Series(rows, dtype=pl.UInt32)).to_numpy()
+        if rows:
+            values[:, place] = column.gather(rows).to_numpy()
         if len(rows) > 2 * LAST_ROWS or count < 10_000:
             known = np.nan_to_num(numbers := column.to_numpy())
             every = np.cumsum([known, ~np.isnan(numbers), known != 0], axis=1)

@@ -9,9 +9,11 @@ import re
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 import polars as pl
 
+from foldfit.blocks.lazy import lazy
 from foldfit.errors import InputError
 from foldfit.tables import text
 from foldfit.tables.frames import read_frame
@@ -66,10 +68,25 @@ def _aligned_rows(content: Content, most: int) -> int:
     return group * max(min(most, 2**17) // group, 1)
 
 
+class _Scan:
+    """Polars keeps a scan's metadata, which would take each piece longer the larger the file."""
+
+    def __init__(self, content: Content) -> None:
+        self.content = content
+
+    @lazy
+    def frame(self) -> pl.LazyFrame:
+        (frame := pl.scan_parquet(self.content, glob=False)).collect_schema()
+        return frame
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _Scan, (self.content,)
+
+
 def _read_rows(
-    content: Content, name: str, reading: Reading, start: int, count: int, rows: int, _: object
+    scan: _Scan, name: str, reading: Reading, start: int, count: int, rows: int, _: object
 ) -> Table:
-    cells = pl.scan_parquet(content, glob=False).slice(start, count).collect()
+    cells = scan.frame.slice(start, count).collect()
     table = read_frame(cells.rechunk() if count < rows else cells, name, reading.names)
     return replace(table, starts_file=not start, ends_file=start + count >= rows)
 
@@ -187,11 +204,11 @@ def cut(
         return _cut_text(content, name, reading, size, keep)
     if reading.lines:
         raise InputError(f"--lines is for text and workbooks, but {name} is Parquet.")
-    whole, rows = measure(content) if size else (0, 1)
+    scan, (whole, rows) = _Scan(content), measure(content) if size else (0, 1)
     step = _aligned_rows(content, max(rows * size // whole, 256)) if size and rows else 2**31
     return [
         (
-            partial(_read_rows, content, name, reading, start, step, rows),
+            partial(_read_rows, scan, name, reading, start, step, rows),
             whole * min(step, rows - start) // max(rows, 1),
         )
         for start in range(0, rows or 1, step)

@@ -75,6 +75,16 @@ class _Tally:
         self.sample = [(pl.concat(frames)[kept], every[kept], np.concatenate(places)[kept])]
 
 
+def _range(cells: pl.Series, found: Findings, plan: Plan) -> tuple[float, float]:
+    """The evidence has it already, if these are all the cells and were taken as they came."""
+    seen, spelling = found.evidence.get(cells.name), plan.spellings.get(cells.name)
+    bare = seen and seen.is_bare and spelling and spelling.is_plain
+    if seen and bare and 0 < (own := seen.one("range")).cells == cells.count():
+        return own.low, own.high
+    low, high = as_numbers(pl.Series([cells.min(), cells.max()], dtype=cells.dtype))
+    return float(low), float(high)
+
+
 def _tally(reader: Reader, early: Pass | None, share: float, number: int, table: Table) -> _Tally:
     part, target = Parsed(reader.plan, number, table), reader.schema.target.name
     found, typed = part.findings(with_ledger=True), part.typed(reader.plan)
@@ -90,8 +100,7 @@ def _tally(reader: Reader, early: Pass | None, share: float, number: int, table:
         elif cells.name in reader.counted:
             levels[cells.name] = cells.drop_nulls().unique()
         if cells.dtype != pl.String:
-            low, high = as_numbers(pl.Series([cells.min(), cells.max()], dtype=cells.dtype))
-            ranges[cells.name] = float(low), float(high)
+            ranges[cells.name] = _range(cells, found, reader.plan)
     sums = early.answer(typed, draws)[0] if early and not any(blanks.values()) else None
     return _Tally(
         found,
