@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from foldfit.blocks.copies import count_distinct, hash_columns, hash_rows, rising_order, salts
-from foldfit.blocks.gathering import gather
+from foldfit.blocks.gathering import gather, side_by_side
 from foldfit.blocks.ranks import known, median, ranked, ranked_places
 from foldfit.blocks.rows import Folds
 
@@ -56,6 +56,13 @@ def test_gathering_is_indexing(shape):
             np.testing.assert_array_equal(gather(own, rows), own[rows])
     with pytest.raises(IndexError):
         gather(array, index + 1)
+
+
+@pytest.mark.parametrize("width", [1, 3, 4, 5, 11])
+def test_columns_go_side_by_side(width):
+    x = np.random.default_rng(0).normal(size=(ROWS, width))
+    for rows in 0, 5, ROWS:
+        np.testing.assert_array_equal(side_by_side(list(x[:rows].T), rows), x[:rows])
 
 
 @pytest.mark.parametrize("count", [2, 6, 7, 300])
