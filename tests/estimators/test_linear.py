@@ -81,6 +81,37 @@ def test_sparse_equals_dense(rng, shape, intercept, full_column):
     assert model.predict(x) == pytest.approx(expected.predict(dense), abs=1e-8)
 
 
+@pytest.mark.parametrize("alpha", [1e-3, 1.0])
+@pytest.mark.parametrize("intercept", [True, False])
+@pytest.mark.parametrize("size", [1, 100])
+def test_wide_counts_with_common_and_repeated_words_equal_dense(rng, alpha, intercept, size):
+    rows, words = 150, 4000
+    cells = np.repeat(np.arange(rows), 40), (words ** rng.random(40 * rows)).astype(int)
+    dense = scipy.sparse.csr_array((np.ones(40 * rows), cells), shape=(rows, words)).toarray()
+    dense[:, 1] *= size
+    dense[:, 0], dense[7] = dense[:, 1], 0
+    y, weights = 50 + rng.normal(size=(rows, 2)), rng.uniform(0.2, 5, rows)
+    model = LinearRegressor(alpha=alpha, fit_intercept=intercept)
+    expected = Ridge(alpha, fit_intercept=intercept, solver="svd").fit(dense, y, weights)
+    model.fit(scipy.sparse.csr_array(dense), y, weights)
+    assert model.coef_ == pytest.approx(expected.coef_, abs=1e-8)
+    assert model.intercept_ == pytest.approx(expected.intercept_, abs=1e-8)
+
+
+@pytest.mark.parametrize("form", [np.asarray, scipy.sparse.csr_array])
+@pytest.mark.parametrize("alpha", [0, 1e-6])
+@pytest.mark.filterwarnings("ignore:.*redundant")
+def test_full_sets_of_dummies_get_the_shortest_coefficients(rng, form, alpha):
+    x = np.hstack([np.eye(levels)[rng.integers(levels, size=4000)] for levels in (5, 40)])
+    x = np.column_stack([x, rng.normal(size=4000) * (rng.random(4000) < 0.1)])
+    y = rng.normal(size=4000)
+    model = LinearRegressor(alpha=alpha).fit(form(x), y)
+    left, singular, right = np.linalg.svd(x - x.mean(axis=0), full_matrices=False)
+    shrunk = np.where(singular > 1e-8, singular / (singular**2 + alpha), 0)
+    assert model.coef_ == pytest.approx((y @ left * shrunk) @ right, abs=1e-11)
+    assert model.rank_ == 44
+
+
 @pytest.mark.parametrize("size", [1, 7, 300])
 @pytest.mark.parametrize("basis", [None, Polynomial(3)])
 def test_partial_fit_is_exact(rng, size, basis):

@@ -9,7 +9,7 @@ from sklearn.exceptions import NotFittedError
 from sklearn.utils.validation import check_array, validate_data
 
 from foldfit.blocks.paths import Path
-from foldfit.blocks.rows import Floats, Matrix, Rows, SeparateColumns, check_finite
+from foldfit.blocks.rows import Floats, Matrix, Rows, SeparateColumns, check_finite, is_sparse
 from foldfit.errors import InputError
 
 _MANY_ROWS, _MOST_COLUMNS = 50_000, 2000  # of a frame whose columns are read where they lie
@@ -25,6 +25,15 @@ class Offer(NamedTuple):
 def _is_clean(array: Any, dimensions: tuple[int, ...]) -> bool:
     floats = type(array) is np.ndarray and array.dtype in (np.float64, np.float32)
     return bool(floats and array.ndim in dimensions and array.size and array.flags.aligned)
+
+
+def _is_clean_csr(X: Any) -> bool:
+    return (
+        is_sparse(X)
+        and getattr(X, "format", "") == "csr"
+        and X.ndim == 2
+        and _is_clean(X.data, (1,))
+    )
 
 
 def check_weights(sample_weight: Any, rows: int) -> Floats | None:
@@ -60,7 +69,8 @@ class Regressor(RegressorMixin, BaseEstimator, ABC):  # type: ignore[misc]
     def _matrix(self, X: Any, *, reset: bool) -> Matrix:
         """scikit-learn's validation takes longer than a small fit, so clean arrays skip it."""
         unnamed = not hasattr(self, "feature_names_in_")
-        if unnamed and _is_clean(X, (2,)) and (reset or X.shape[1] == self.n_features_in_):
+        clean = _is_clean(X, (2,)) or (self._takes_sparse and _is_clean_csr(X))
+        if unnamed and clean and (reset or X.shape[1] == self.n_features_in_):
             self.n_features_in_: int = X.shape[1]
             return X if self._reads_blocks() else _finite(X)
         try:

@@ -11,16 +11,20 @@ from typing import Any
 import numpy as np
 
 from foldfit.bases import PlainTerms
-from foldfit.blocks.kernels import frozen, kernel
+from foldfit.blocks.kernels import kernel
 from foldfit.blocks.paths import squared_error
-from foldfit.blocks.rows import Floats, Matrix, Rows, check_finite, is_sparse
+from foldfit.blocks.rows import Floats, Indices, Matrix, Rows, check_finite, is_sparse
 from foldfit.blocks.threads import one_blas_thread, parallel_map, thread_count
 from foldfit.errors import warn
-from foldfit.linear.conjugate import conjugate_steps
+from foldfit.linear.cholesky import inverse_root
+from foldfit.linear.conjugate import Operator, conjugate_steps
 from foldfit.linear.fit import LinearFit
 from foldfit.linear.formula import Formula
 
 _MOST_STEPS = 20_000
+_CELLS_FOR_A_THREAD = 700_000  # with fewer, waking it for each step takes what it saves
+_MOST_HEAVY = 48  # columns, which are kept dense; more would cost what they save
+_MOST_INFLATION = 100  # of a variance, up to which Cholesky's Q is as good as Householder's
 _INEXACT = (
     "The sparse solver fell short of full accuracy, as rows or columns are nearly redundant. "
     "Raise alpha, or pass a dense X."
@@ -63,7 +67,8 @@ def _there_and_back(
 @kernel
 def _add_moments(starts: Any, places: Any, values: Floats, weights: Floats, out: Floats) -> None:
     for row in range(len(weights)):
-        for at in range(np.uint64(starts[row]), np.uint64(starts[row + 1])):
+        end = starts[row + 1] if weights[row] else starts[row]
+        for at in range(np.uint64(starts[row]), np.uint64(end)):
             out[np.uint32(places[at]), 0] += weights[row] * values[at]
             out[np.uint32(places[at]), 1] += weights[row] * values[at] ** 2
 
@@ -77,17 +82,21 @@ def _moments(a: Any, weights: Floats) -> Floats:
 def _normal_product(a: Any, weights: Floats) -> Callable[[Floats, Floats], Floats]:
     """`_there_and_back` on all threads, for each column of vectors and its shift."""
     # Rows of equal length in a run let the processor foresee where each one ends.
-    order = np.argsort(np.minimum(np.diff(a.indptr), 255).astype(np.uint8), kind="stable")
-    shares = min(thread_count(), 1 + a.nnz // 100_000)
+    lengths = np.diff(a.indptr)
+    order = np.argsort(np.minimum(lengths, 255).astype(np.uint8), kind="stable")
+    order = order[weights[order] > 0]
+    shares = min(thread_count(), 1 + int(lengths[order].sum()) // _CELLS_FOR_A_THREAD)
     parts = [(a[order[first::shares]], weights[order[first::shares]]) for first in range(shares)]
 
     def product(vectors: Floats, shifts: Floats) -> Floats:
-        by_target = frozen(np.ascontiguousarray(vectors.T))
+        by_target = np.ascontiguousarray(vectors.T)
 
         def of_part(part: tuple[Any, Floats]) -> Floats:
             (rows, own), sums = part, np.zeros(by_target.shape)
-            for vector, shift, out in zip(by_target, shifts, sums, strict=True):
-                _there_and_back(rows.indptr, rows.indices, rows.data, own, vector, shift, out)
+            for at in range(len(sums)):
+                _there_and_back(
+                    rows.indptr, rows.indices, rows.data, own, by_target[at], shifts[at], sums[at]
+                )
             return sums
 
         first, *others = parallel_map(of_part, parts)
@@ -96,12 +105,77 @@ def _normal_product(a: Any, weights: Floats) -> Callable[[Floats, Floats], Float
     return product
 
 
-def _solve(apply: Callable[[Floats], Floats], right: Floats, diagonal: Floats) -> Floats:
-    for solution, gradient in islice(conjugate_steps(apply, right, diagonal), _MOST_STEPS):
+def _solve(apply: Operator, right: Floats, preconditioner: Floats | Operator) -> Floats:
+    for solution, gradient in islice(conjugate_steps(apply, right, preconditioner), _MOST_STEPS):
         if gradient.max() <= 1e-12:
             return solution
     warn(_INEXACT)
     return solution
+
+
+def _heaviest(turned: Any, softness: Floats, squares: Floats) -> Indices:
+    """Columns that outweigh a whole row, as common words do. Each would cost a step."""
+    rows = len(softness)
+    order = np.flatnonzero(squares > softness.min())
+    order = order[np.argsort(-squares[order])[:_MOST_HEAVY]]
+    lighter = squares.sum() - np.cumsum(squares[order])
+    return order[squares[order] > softness.mean() + lighter / rows]
+
+
+def _orthonormal(columns: Floats) -> tuple[Floats, Floats]:
+    """The two parts of Q, where QR is these columns above an identity."""
+    count, products = columns.shape[1], columns.T @ columns
+    if count and (inverse := inverse_root(products, np.ones(count))) is not None:
+        inflation = np.square(inverse).sum(axis=1) * (products.diagonal() + 1)
+        if inflation.max() < _MOST_INFLATION:
+            return (inverse.T @ columns.T).T, inverse
+    both = np.linalg.qr(np.vstack([columns, np.eye(count)]))[0]
+    return both[: len(columns)], both[len(columns) :]
+
+
+def _by_duals(
+    turned: Any, y: Floats, softness: Floats, squares: Floats, *, intercept: bool
+) -> Floats:
+    """c = X'a, where (UU' + LL' + softness) a = y. U has the heaviest columns and L the rest.
+
+    The preconditioner M = UU' + D, with D the diagonal of all else, is inverted by Woodbury's
+    identity. With z = M^-1 r that gives UU'z and U'z, which each vector carries after z. So the
+    product never reads U (Eisenstat, 1981), and the coefficients of U cancel no digits.
+
+    An intercept keeps the duals' sum at zero. It is taken out of the gradient, whose rounding
+    would otherwise never shrink (Gould, Hribar and Nocedal, 2001).
+    """
+    rows, heavy = len(y), _heaviest(turned, softness, squares)
+    light = np.diff(turned.indptr) > 1
+    lone = ~light  # a column with one cell only adds to the diagonal
+    light[heavy] = lone[heavy] = False
+    softness = (softness + _moments(turned, lone.astype(float))[1])[:, None]
+    diagonal = softness + _moments(turned, light.astype(float))[1][:, None]
+    product, no_shifts = _normal_product(turned, light.astype(float)), np.zeros(y.shape[1])
+    roots, share = np.sqrt(diagonal), intercept / diagonal[:, 0] / np.sum(1 / diagonal)
+    u = turned[heavy].toarray().T
+    u -= share @ u
+    u /= roots
+    basis, to_coefficients = _orthonormal(u)
+
+    def precondition(gradient: Floats) -> Floats:
+        left = gradient[:rows]
+        left -= share @ left
+        along = basis.T @ (left / roots)
+        taken = roots * (basis @ along)
+        return np.concatenate([(left - taken) / diagonal, taken, to_coefficients @ along])
+
+    def apply(vector: Floats) -> Floats:
+        duals, out = vector[:rows], np.zeros(vector.shape)
+        out[:rows] = product(duals, no_shifts) + softness * duals + vector[rows : 2 * rows]
+        return out
+
+    found = _solve(apply, np.pad(y, [(0, rows + len(heavy)), (0, 0)]), precondition)
+    coefficients = turned @ (duals := found[:rows])
+    coefficients[heavy] = found[2 * rows :]
+    if np.abs(duals).max() * max(squares.max(), 0) ** 0.5 > 1e9 * np.abs(coefficients).max():
+        warn(_INEXACT)  # the duals of equal rows have cancelled
+    return coefficients
 
 
 @one_blas_thread()
@@ -112,6 +186,8 @@ def fit_sparse(rows: Rows, alpha: float, *, intercept: bool) -> LinearFit:
     x, weights = csr_array(rows.x, dtype=np.float64), rows.all_weights
     if not rows.x.has_canonical_format:  # a cell may be stored in several parts
         (x := x.copy()).sum_duplicates()
+    if max(x.nnz, *x.shape) < 2**31:  # each step is bound by the bytes that it reads
+        x.indices, x.indptr = (own.astype(np.int32, copy=False) for own in (x.indices, x.indptr))
     share, (sums, squares) = weights / weights.sum() * intercept, _moments(x, weights)
     # Centring is implicit, which cancels digits in a column far from zero. Such a column is
     # mostly full anyway, so it is shifted outright.
@@ -125,20 +201,8 @@ def fit_sparse(rows: Rows, alpha: float, *, intercept: bool) -> LinearFit:
     y = rows.y - share @ rows.y
 
     if alpha and len(rows) < x.shape[1]:
-        turned, ones, softness = x.T.tocsr(), np.ones(x.shape[1]), alpha / weights
-        product = _normal_product(turned, ones)
-
-        def balanced(duals: Floats) -> Floats:
-            return np.asarray(duals - np.outer(share, duals.sum(axis=0)))
-
-        def by_rows(duals: Floats) -> Floats:
-            found = product(balanced(duals), np.zeros(y.shape[1]))
-            return np.asarray(found - share @ found + softness[:, None] * duals)
-
-        duals = balanced(_solve(by_rows, y, _moments(turned, ones)[1] + softness))
-        coefficients = turned @ duals
-        if np.abs(duals).max() * max(squares.max(), 0) ** 0.5 > 1e9 * np.abs(coefficients).max():
-            warn(_INEXACT)  # the duals of equal rows have cancelled
+        sizes = squares / weights.mean()
+        coefficients = _by_duals(x.T.tocsr(), y, alpha / weights, sizes, intercept=intercept)
     else:
         product, diagonal = _normal_product(x, weights), squares + alpha
         diagonal[diagonal <= weights.sum() * (1e-15 * origin) ** 2] = np.inf

@@ -19,6 +19,7 @@ from foldfit.linear.summary import Summary
 EPSILON = float(np.finfo(np.float64).eps)
 # Cross-products lose as many digits as their condition number has.
 UNREFINED_CONDITION = 1e6
+_FEWEST_CHECKED = 32  # rows, below which an SVD costs next to nothing
 
 
 @dataclass(frozen=True)
@@ -125,7 +126,7 @@ class Equations:
         if found := wide and _from_row_products(design, targets, penalty, most_rank, alphas.min()):
             return found
         noise = self.rounding[kept] / self.scale[kept]
-        return _revealing_rank(design, targets, penalty, noise, most_rank)
+        return _revealing_rank(design, targets, penalty, noise, most_rank, alphas)
 
 
 def _from_products(
@@ -187,12 +188,23 @@ def _graded_svd(matrix: Floats) -> tuple[Floats, Floats, Floats]:
     return left, singular * (work[0] / work[1]), right
 
 
+def _thin_svd(matrix: Floats) -> tuple[Floats, Floats, Floats]:
+    """U, s, V'. Rows that are orthogonal already, as a factor of cross-products has, are kept."""
+    if _FEWEST_CHECKED <= len(matrix) <= matrix.shape[1]:
+        lengths = np.linalg.norm(matrix, axis=1)
+        order = np.argsort(-lengths, kind="stable")[: np.count_nonzero(lengths)]
+        right = matrix[order] / lengths[order, None]
+        if np.abs(right @ right.T - np.eye(len(right))).max() < 64 * EPSILON:
+            return np.eye(len(matrix))[:, order], lengths[order], right
+    return np.linalg.svd(matrix, full_matrices=False)
+
+
 def _revealing_rank(
-    design: Floats, targets: Floats, penalty: Floats, noise: Floats, most_rank: int
+    design: Floats, targets: Floats, penalty: Floats, noise: Floats, most_rank: int, alphas: Floats
 ) -> Spectrum:
     """Drop directions no larger than the data's own rounding, and keep the solution shortest."""
     norms = np.linalg.norm(design, axis=0)
-    left, singular, right = np.linalg.svd(design / norms, full_matrices=False)
+    left, singular, right = _thin_svd(design / norms)
     real = singular > 2 * np.sqrt(right**2 @ noise**2) + 32 * EPSILON * singular[0]
     real[most_rank:] = False
     left, singular, right = left[:, real], singular[real], right[real]
@@ -206,12 +218,15 @@ def _revealing_rank(
         # Only redundant terms are rotated: mixing in others would spread a large one's rounding.
         involved, alone = np.flatnonzero(redundant), np.flatnonzero(~redundant)
         involved = involved[np.argsort(-sizes[involved])]
-        shared = np.linalg.svd(right[:, involved], full_matrices=False)[2][: rank - len(alone)]
+        shared = _thin_svd(right[:, involved])[2][: rank - len(alone)]
         span = np.zeros((count, rank))
         span[alone, np.arange(len(alone))] = 1
         span[involved, len(alone) :] = np.linalg.qr((shared * sizes[involved]).T)[0]
         reduced = reduced @ span
-    inner_left, values, inner_right = _graded_svd(reduced)
+    if len(alphas) == 1 and not alphas[0]:  # any root of the inverse will do
+        inner_left, values, inner_right = np.eye(rank), np.ones(rank), np.linalg.inv(reduced)
+    else:
+        inner_left, values, inner_right = _graded_svd(reduced)
     directions = (inner_right if span is None else span @ inner_right) / penalty[:, None]
     projections = values[:, None] * (inner_left.T @ (left.T @ targets))
     error = EPSILON * singular[0] / singular[-1]

@@ -147,6 +147,10 @@ def blocks(part: slice | Indices, size: int) -> Sequence[slice | Indices]:
     return [part[piece] for piece in spans(len(part), size)]
 
 
+def _length(part: slice | Indices) -> int:
+    return int(part.stop - part.start) if isinstance(part, slice) else len(part)
+
+
 def _centred(rows: Rows, terms: Terms) -> tuple[Floats, Floats, Floats]:
     """A few rows' terms and targets about their mean: origin, offset and the centred values."""
     values = np.concatenate([terms.expand(rows.x), rows.y], axis=1)
@@ -193,15 +197,16 @@ def _products_about(origin: Floats, rows: Rows, terms: Terms, part: slice | Indi
     if terms.are_columns and isinstance(rows.x, np.ndarray):
         products.add(rows.x, rows.y, rows.weights, part)
     elif _mostly_zero(rows, terms) and not origin[: terms.count].any():
-        products.add_sparse(rows.take(part))
+        products.add_sparse(
+            rows if _length(part) == len(rows) and isinstance(part, slice) else rows.take(part)
+        )
     else:
         for block in map(rows.take, blocks(part, block_rows(terms.count))):
             products.add(terms.expand(block.x), block.y, block.weights, slice(None))
     weight, totals, by_terms, squares = products.result()
     offset, last = totals / weight, terms.count
     centred = by_terms - offset[:last, None] * totals, squares - offset[last:] * totals[last:]
-    count = part.stop - part.start if isinstance(part, slice) else len(part)
-    return Summary(count, weight, terms.count, origin, offset, *centred, False)
+    return Summary(_length(part), weight, terms.count, origin, offset, *centred, False)
 
 
 def _products_of(rows: Rows, terms: Terms, part: slice | Indices) -> Summary:
@@ -231,9 +236,10 @@ def summarise(
 ) -> Summary:
     """Summarise all the rows, or those of `index`, on all threads."""
     count = len(rows) if index is None else len(index)
-    shares = 1 + min(
-        count * (terms.count + 8) * (terms.count + 7 + rows.y.shape[1]) // 2**24, count // 512
-    )
+    cells = terms.count  # of a row, that are multiplied
+    if not factored and _mostly_zero(rows, terms):
+        cells = rows.x.nnz // len(rows)
+    shares = 1 + min(count * (cells + 8) * (cells + 7 + rows.y.shape[1]) // 2**24, count // 512)
     if count <= terms.count and factored:
         shares = 1  # the rows are their own factor
     shares = min(shares, thread_count() * (4 if terms.count < 200 and index is None else 1))

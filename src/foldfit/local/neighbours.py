@@ -27,6 +27,7 @@ from foldfit.local.tree import Places, Reals, build_tree, new_trail, spatial_ord
 
 TIE = 1e-10  # distances that differ by less than this share of themselves are equal
 _PAIR = 2 * DOUBLES
+_FEW_LEAVES = 16  # among which a trial would cost more than it could save
 _PRODUCT_BATCH, _TRIAL_K = 96, 4
 
 
@@ -192,7 +193,7 @@ class Index:
         self._tree = build_tree(points, spatial_order(points))
         step = len(points) // int(np.clip(2**26 // points.size, 6, 24)) + 1
         self._trial, self._shares = points[::step].copy(), {}
-        if len(points) < 16 * WIDE:
+        if len(points) < _FEW_LEAVES * WIDE:
             return True
         trial = np.arange(len(self._trial))
         lists, self._shares[_TRIAL_K] = self._try(_TRIAL_K, 32 * len(trial))
@@ -273,12 +274,15 @@ class Index:
         if self.manhattan or leaves.shape[1] < 8 or queries < 6 or queries * leaves.size < 5e7:
             return False
         # More neighbours never take fewer leaves.
-        pays = any(share > 0.2 for tried, share in list(self._shares.items()) if tried <= k)
+        pays = len(leaves) < _FEW_LEAVES or any(
+            share > 0.2 for tried, share in list(self._shares.items()) if tried <= k
+        )
         if not pays and k not in self._shares:
             self._shares[k] = self._try(k, 4 * len(self._trial) * (k + WIDE))[1]
             pays = self._shares[k] > 0.2
         if pays and self._norms is None:
-            self._norms = np.einsum("lcw,lcw->lw", leaves, leaves)
+            shortlist.square_lengths(leaves, norms := np.empty((len(leaves), WIDE)))
+            self._norms = norms.astype(leaves.dtype)
         return pays
 
     def search(self, queries: Floats, k: int, consume: Callable[[Neighbours], None]) -> None:

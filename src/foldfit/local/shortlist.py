@@ -1,6 +1,7 @@
 """Shortlists that are certain to hold a query's k nearest points and all that tie with them.
 
-Let u be the machine epsilon, c the number of columns, q the query and D a true distance.
+Let u be the machine epsilon, c the most additions that any term goes through (the number of
+columns, unless they are summed in runs), q the query and D a true distance.
 Rounding the coordinates moves a distance by under u (2|q| + D), and summing moves it by under
 c u D. Computed as |p|^2 - 2 p.q + |q|^2, its square moves by under (c + 4) u (4|q|^2 + D^2) more.
 `_widened` applies these bounds twice: from the k-th computed distance to the true one, and back.
@@ -21,12 +22,14 @@ from foldfit.blocks.vectors import (
     lowest_bit,
     multiply_add,
     store,
+    widened,
     zeros,
 )
 from foldfit.local.tree import Places, Reals, Tree, bracket, next_leaf, start_walk
 
 NO_LIMIT = 3e38  # finite in float32, so that absent children stay out of reach
 CLIP = 1e15  # coordinates stop here; a distance that may involve such a one bounds nothing
+_RUN = 128  # columns whose products are summed apart, which keeps wide rows' shortlists short
 TILE = 6  # queries multiplied at once
 _SPAN = WIDE if DOUBLES == 8 else WIDE // 2  # their sums then take three quarters of the registers
 
@@ -134,6 +137,19 @@ def by_tree(
     return len(queries), visited
 
 
+@kernel
+def square_lengths(leaves: Reals, norms: Reals) -> None:
+    """Summed in float64, so that each is rounded only once."""
+    columns = leaves.shape[1]
+    for leaf in range(len(leaves)):
+        for lane in range(0, WIDE, _SPAN):
+            sums = widened(zeros(leaves, _SPAN))
+            for column in range(columns):
+                points = widened(load(leaves, (leaf * columns + column) * WIDE + lane, _SPAN))
+                sums = multiply_add(points, points, sums)
+            store(norms, leaf * WIDE + lane, sums)
+
+
 @helper
 def _multiply_tile(
     tree: Tree, norms: Reals, leaf: int, queries: Reals, first: int, bars: Reals, found: Reals
@@ -141,18 +157,23 @@ def _multiply_tile(
     """Fill `found` with a leaf's sums for TILE queries, and say if any is under its bar."""
     columns, row, near = queries.shape[1], np.uint64(first), 0
     for lane in range(0, WIDE, _SPAN):
-        a = b = c = d = e = f = load(norms, leaf * WIDE + lane, _SPAN)
-        for column in range(columns):
-            points = load(tree.leaves, (leaf * columns + column) * WIDE + lane, _SPAN)
-            a = multiply_add(points, queries[row, column], a)
-            b = multiply_add(points, queries[row + np.uint64(1), column], b)
-            c = multiply_add(points, queries[row + np.uint64(2), column], c)
-            d = multiply_add(points, queries[row + np.uint64(3), column], d)
-            e = multiply_add(points, queries[row + np.uint64(4), column], e)
-            f = multiply_add(points, queries[row + np.uint64(5), column], f)
-        for number, sums in enumerate((a, b, c, d, e, f)):
-            store(found, number * WIDE + lane, sums)
-            near |= at_most(sums, bars[first + number])
+        for start in range(0, columns, _RUN):
+            begun = zeros(norms, _SPAN) if start else load(norms, leaf * WIDE + lane, _SPAN)
+            a = b = c = d = e = f = begun
+            for column in range(np.uint64(start), np.uint64(min(start + _RUN, columns))):
+                points = load(tree.leaves, (leaf * columns + np.int64(column)) * WIDE + lane, _SPAN)
+                a = multiply_add(points, queries[row, column], a)
+                b = multiply_add(points, queries[row + np.uint64(1), column], b)
+                c = multiply_add(points, queries[row + np.uint64(2), column], c)
+                d = multiply_add(points, queries[row + np.uint64(3), column], d)
+                e = multiply_add(points, queries[row + np.uint64(4), column], e)
+                f = multiply_add(points, queries[row + np.uint64(5), column], f)
+            for number, sums in enumerate((a, b, c, d, e, f)):
+                if start:
+                    sums = sums + load(found, number * WIDE + lane, _SPAN)
+                store(found, number * WIDE + lane, sums)
+                if start + _RUN >= columns:
+                    near |= at_most(sums, bars[first + number])
     return near != 0
 
 
@@ -178,7 +199,7 @@ def by_products(
     order they could keep coming nearer.
     """
     columns, room = queries.shape[1], len(values) // len(queries)
-    epsilon = np.finfo(values.dtype).eps
+    epsilon, depth = np.finfo(values.dtype).eps, min(columns, _RUN + columns // _RUN + 1)
     for number in range(len(queries)):
         margin, size = _margins(queries[number], epsilon, floor, False)
         state[number, 0], state[number, 1], state[number, 2] = margin, size / 4, number * room + k
@@ -198,8 +219,8 @@ def by_products(
                 store(found, TILE * WIDE, sums + size)
                 end = _append(found[TILE], mask, leaf, values, places, bounds[number, 1])
                 if end >= state[number, 2]:
-                    margins = state[number, 0], 4 * (columns + 4) * epsilon * size
-                    limit, end = _tighten(values, places, start, end, k, columns, False, margins)
+                    margins = state[number, 0], 4 * (depth + 4) * epsilon * size
+                    limit, end = _tighten(values, places, start, end, k, depth, False, margins)
                     bars[number] = limit - size + margins[1]
                     state[number, 2] = end + 2 + (end - start) // 4
                 if end + 2 * WIDE > start + room:
