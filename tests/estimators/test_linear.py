@@ -90,7 +90,7 @@ def test_wide_counts_with_common_and_repeated_words_equal_dense(rng, alpha, inte
     dense = scipy.sparse.csr_array((np.ones(40 * rows), cells), shape=(rows, words)).toarray()
     dense[:, 1] *= size
     dense[:, 0], dense[7] = dense[:, 1], 0
-    y, weights = 50 + rng.normal(size=(rows, 2)), rng.uniform(0.2, 5, rows)
+    y, weights = 50 * intercept + rng.normal(size=(rows, 2)), rng.uniform(0.2, 5, rows)
     model = LinearRegressor(alpha=alpha, fit_intercept=intercept)
     expected = Ridge(alpha, fit_intercept=intercept, solver="svd").fit(dense, y, weights)
     model.fit(scipy.sparse.csr_array(dense), y, weights)

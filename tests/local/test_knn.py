@@ -44,7 +44,7 @@ def test_predictions_equal_brute_force(seed, kind, rows, columns, k, weighting, 
 
 
 @pytest.mark.parametrize("kind", KINDS)
-@pytest.mark.parametrize(("rows", "columns"), [(6000, 24), (80_000, 3)])
+@pytest.mark.parametrize(("rows", "columns"), [(6000, 24), (80_000, 3), (300, 300)])
 def test_many_queries_find_the_brute_force_neighbours(rng, kind, rows, columns):
     x = make(rng, kind, rows + 700, columns)
     x, queries = x[:rows], x[rows:]

@@ -119,7 +119,7 @@ def _heaviest(turned: Any, softness: Floats, squares: Floats) -> Indices:
     order = np.flatnonzero(squares > softness.min())
     order = order[np.argsort(-squares[order])[:_MOST_HEAVY]]
     lighter = squares.sum() - np.cumsum(squares[order])
-    return order[squares[order] > softness.mean() + lighter / rows]
+    return np.extract(squares[order] > softness.mean() + lighter / rows, order)
 
 
 def _orthonormal(columns: Floats) -> tuple[Floats, Floats]:
@@ -171,7 +171,7 @@ def _by_duals(
         return out
 
     found = _solve(apply, np.pad(y, [(0, rows + len(heavy)), (0, 0)]), precondition)
-    coefficients = turned @ (duals := found[:rows])
+    coefficients: Floats = turned @ (duals := found[:rows])
     coefficients[heavy] = found[2 * rows :]
     if np.abs(duals).max() * max(squares.max(), 0) ** 0.5 > 1e9 * np.abs(coefficients).max():
         warn(_INEXACT)  # the duals of equal rows have cancelled

@@ -27,7 +27,7 @@ from foldfit.local.tree import Places, Reals, build_tree, new_trail, spatial_ord
 
 TIE = 1e-10  # distances that differ by less than this share of themselves are equal
 _PAIR = 2 * DOUBLES
-_FEW_LEAVES = 16  # among which a trial would cost more than it could save
+_FEW_LEAVES, _MANY_COLUMNS = 16, 100  # with which a trial would cost more than it could save
 _PRODUCT_BATCH, _TRIAL_K = 96, 4
 
 
@@ -274,9 +274,8 @@ class Index:
         if self.manhattan or leaves.shape[1] < 8 or queries < 6 or queries * leaves.size < 5e7:
             return False
         # More neighbours never take fewer leaves.
-        pays = len(leaves) < _FEW_LEAVES or any(
-            share > 0.2 for tried, share in list(self._shares.items()) if tried <= k
-        )
+        pays = any(share > 0.2 for tried, share in list(self._shares.items()) if tried <= k)
+        pays |= len(leaves) < _FEW_LEAVES and leaves.shape[1] > _MANY_COLUMNS
         if not pays and k not in self._shares:
             self._shares[k] = self._try(k, 4 * len(self._trial) * (k + WIDE))[1]
             pays = self._shares[k] > 0.2
