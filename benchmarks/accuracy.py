@@ -9,6 +9,7 @@ from real_tables import DEVELOPMENT, SET_ASIDE, RealTable, splits
 from timing import header, row, seconds, wanted
 
 import foldfit
+from foldfit.auto.policy import NESTED_BELOW
 
 
 def ours(train, target, **options):
@@ -40,11 +41,12 @@ def compare(title, tables):
         "time",
         "/ CatBoost's",
     )
-    ratios = []
+    ratios, of_small = [], []
     for table in tables:
         frame = table.load()
         errors, times = np.array([measure(m, list(splits(frame)), table.target) for m in METHODS]).T
         ratios.append([*errors[0] / errors[1:], times[0] / times[1]])
+        of_small += [ratios[-1][3]] * (len(frame) < NESTED_BELOW)
         cells = [f"{ratio:.3f}" for ratio in ratios[-1][:3]]
         row(
             table.name,
@@ -66,6 +68,11 @@ def compare(title, tables):
     medians = np.median(ratios, axis=0)
     row("median", "", "", *(f"{value:.3f}" for value in medians[:3]), "", f"{medians[3]:.2f}")
     print()
+    if of_small:
+        print(
+            f"Under {NESTED_BELOW:,} rows the time is {np.median(of_small):.2f} times CatBoost's "
+            f"at the median, and at most {max(of_small):.2f}. The target is 2.\n"
+        )
 
 
 def later_flights():
@@ -86,7 +93,8 @@ def later_flights():
 
 
 def main():
-    ours(DEVELOPMENT[2].load(), "mpg")  # compiles, if it has to
+    for method in METHODS:  # each imports and compiles, if it has to
+        method(DEVELOPMENT[2].load(), "mpg")
     for title, tables in (("used in development", DEVELOPMENT), ("set aside", SET_ASIDE)):
         if chosen := [table for table in tables if wanted(f"{title} {table.name}")]:
             compare(title, chosen)

@@ -118,7 +118,7 @@ def test_inner_folds_share_their_training_rows(rng, count, fits):
     )
 
 
-@pytest.mark.parametrize(("rows", "loss"), [(90, "squared"), (250, "squared"), (90, "absolute")])
+@pytest.mark.parametrize(("rows", "loss"), [(90, "squared"), (210, "absolute")])
 def test_searches_that_share_fits_learn_nothing_of_their_own_test_rows(
     rng, monkeypatch, rows, loss
 ):

@@ -137,6 +137,13 @@ def test_it_learns_steps_and_ignores_idle_columns(rng):
     assert np.linalg.norm(steps, axis=1).argmax() == 3
 
 
+def test_a_step_is_still_learned_where_parameters_outnumber_the_rows(rng):
+    x = rng.normal(size=(1150, 20))
+    truth = (x[:, 0] > 0) * (1 + x[:, 1])
+    model = GaussianProcessRegressor().fit(x[:150], truth[:150] + rng.normal(0, 0.1, 150))
+    assert np.std(model.predict(x[150:]) - truth[150:]) < 0.3 * truth.std()
+
+
 def test_units_change_nothing(rng):
     x = rng.normal(size=(200, 2))
     y = np.sin(x[:, 0] * x[:, 1])

@@ -113,7 +113,8 @@ def _nested(prepared: Prepared, options: Options) -> Trial:
 
     def run(number: int) -> tuple[Floats, Outcome | None]:
         train = data.take(jobs[number].train)
-        with limit_threads(1 if small else None):  # its parts are too short to hand round
+        # A small search's parts are too short to hand round, until the other threads fall idle.
+        with limit_threads(1 if small and number < len(splits) else None):
             contest = run_contest(train, options, nesting=nesting(number))
             (built,) = contest.build(prepared.schema.ranging_over(train.rows.x), [InMemory(train)])
         advance(1)

@@ -5,7 +5,6 @@ The latter is known as regression kriging (Hengl, Heuvelink and Rossiter, 2007).
 
 from abc import abstractmethod
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -61,24 +60,25 @@ class _Patched(Close):
         return grid if len(search.data) < FEW_ROWS else [grid[len(grid) // 2]]
 
     def _fit(
-        self, base: Base, distance: Distance, grid: list[Settings]
+        self, work: Groundwork, base: Base, distance: Distance, grid: list[Settings]
     ) -> tuple[Node, list[Patches]]:
-        found, place = distance.embedding, distance.place(base)
-        rows = replace(base.rows, x=place.transform(base.rows.x), y=self.target(base))
-        noises = [found.noise * own["smoothing"] for own in grid]
-        return place, fit_patches(rows, found.exponent, noises)
+        def fit() -> tuple[Node, list[Patches]]:
+            found, place = distance.embedding, distance.place(base)
+            rows = replace(base.rows, x=place.transform(base.rows.x), y=self.target(base))
+            return place, fit_patches(rows, found.exponent, [found.noise * own for own in values])
+
+        values = [own["smoothing"] for own in grid]
+        return base.once((distance, *values), fit) if work.search.nesting else fit()
 
     def predict(self, work: Groundwork, base: Base, grid: list[Settings], x: Floats) -> Floats:
-        fit = partial(self._fit, base, distance := self.distance(work, base), grid)
-        place, fits = base.once(distance, fit) if work.search.nesting else fit()
+        place, fits = self._fit(work, base, self.distance(work, base), grid)
         places = place.transform(x)
         return np.array([own.predict(places) for own in fits])
 
     def finish(self, work: Groundwork, base: Base, settings: Settings, left: Blocks) -> Node:
-        """In a nested test, the outermost search needs this fit for the whole grid."""
-        grid = self.grid(work.search) if work.search.nesting else [settings]
-        fit = partial(self._fit, base, distance := self.distance(work), grid)
-        place, fits = base.once(distance, fit) if work.search.nesting else fit()
+        nesting = work.search.nesting  # whose outermost search needs the others' whole grids
+        grid = self.grid(work.search) if nesting and not nesting.is_outermost else [settings]
+        place, fits = self._fit(work, base, self.distance(work), grid)
         return PatchSum([place], fits[grid.index(settings)])
 
 
@@ -112,7 +112,7 @@ class RegressionKriging(_Patched):
     effort = Effort(steps=280, block=128, near=1.0, rate=0.13, freedom=1.0)
 
     def target(self, base: Base) -> Floats:
-        return base.rows.y - base.node.transform(base.rows.x)
+        return base.residuals
 
     def learn(self, base: Base, effort: Effort, rows: int) -> Distance:
         offered, y = Offered.of(base, total=True), self.target(base)

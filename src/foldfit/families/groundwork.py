@@ -99,6 +99,10 @@ class Base:
         return formula_node(self.terms.parts, self.formula)
 
     @lazy
+    def residuals(self) -> Floats:
+        return self.rows.y - self.node.transform(self.rows.x)
+
+    @lazy
     def _column_effects(self) -> tuple[Floats, list[Floats], Floats]:
         terms, coefficients = self.terms, self.formula.coefficients[:, 0]
         count, numbers = terms.curves.count, len(terms.filling.means)

@@ -106,7 +106,7 @@ class _Grid(NamedTuple):
     table: Floats  # with one spare cell
 
 
-@helper
+@kernel
 def _place(grid: _Grid, at: _Parameters, rows: Indices, plain: Floats, places: Floats) -> None:
     """Both results are coordinates x rows."""
     positions, columns, lengths, codes, table = grid
@@ -128,11 +128,6 @@ def _place(grid: _Grid, at: _Parameters, rows: Indices, plain: Floats, places: F
         combine(places, line, 1.0, plain, line, math.exp(at.scales[columns[line]]), 0, count)
         for mixed in range(at.mix.shape[1]):
             combine(places, len(columns) + mixed, 1.0, plain, line, at.mix[line, mixed], 0, count)
-
-
-@kernel
-def _place_all(grid: _Grid, at: _Parameters, rows: Indices, plain: Floats, places: Floats) -> None:
-    _place(grid, at, rows, plain, places)
 
 
 @helper
@@ -178,7 +173,8 @@ class Shape:
         self.coded = _spans([own.size for own in self.codes], len(knots))
         positions = [np.interp(x[:, n], knots[own], cells[own]) for n, own in enumerate(self.spans)]
         for own, codes, span in zip(x.T[numbers:], self.codes, self.coded, strict=True):
-            positions += list(span.start + own * codes.shape[1] + np.c_[: codes.shape[1]])
+            width = codes.shape[1]
+            positions += list(np.add.outer(span.start + np.arange(width), own * width))
         widths = [1] * numbers + [own.shape[1] for own in self.codes]
         flat = np.concatenate([np.empty(0), *map(np.ravel, self.codes)])
         columns, table = np.repeat(np.arange(x.shape[1]), widths), np.append(lengths, [*flat, 0])
@@ -196,7 +192,7 @@ class Shape:
         """Coordinates x rows, about their mean."""
         count, plain = self.grid.positions.shape
         places = padded(plain + self.mixed, count)
-        _place_all(self.grid, at, np.arange(count), padded(plain, count), places)
+        _place(self.grid, at, np.arange(count), padded(plain, count), places)
         places = places[: plain + self.mixed, :count]
         return np.asarray(places - places.mean(axis=1, keepdims=True))
 
@@ -297,7 +293,9 @@ def _start(shape: Shape, effort: Effort, hints: Floats | None) -> _Adam:
     first[:columns] = np.log(effort.distance * scales / np.linalg.norm(scales))
     # Each kind of parameter has a usual size, which sets its steps and its prior.
     units = np.repeat([1, 1, 0.15, effort.distance / columns**0.5 / 4, 3, 0.3], shape.sizes)
-    spreads = [2**0.5, effort.freedom, 2 * effort.freedom, 1.2 * effort.freedom, 0.4, 0.8]
+    # Parameters that outnumber the rows could fit their noise, so they share the rows' freedom.
+    freedom = effort.freedom * min(count / len(first), 1) ** 0.5
+    spreads = [2**0.5, freedom, 2 * freedom, 1.2 * freedom, 0.4, 0.8]
     pulls = min(effort.block / count, 1) / (np.repeat(spreads, shape.sizes) * units) ** 2
     at = shape.split(vector := first.copy())
     # At 0 the mix has no gradient. Some rows give it a random start, in any order of the columns.
