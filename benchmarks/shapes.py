@@ -76,7 +76,7 @@ def least_squares():
     for name, make in {
         "100,000 x 9,600 one-hot": lambda: one_hot(100_000, 600, 9000),
         "100,000 x 5,000": lambda: sparse.random_array(
-            (100_000, 5000), density=0.002, format="csr"
+            (100_000, 5000), density=0.002, format="csr", rng=random
         ),
         "10,000 x 100,000 words": lambda: documents(10_000, 100_000, 100),
     }.items():
