@@ -84,7 +84,7 @@ def importance(model: Node, schema: Schema, data: Dataset) -> dict[str, float]:
     varied, sizes = np.array([varies[own].any() for own in groups]), np.empty(len(groups))
     sizes[varied] = moves(model, x, list(compress(groups, varied)))
     sizes[~varied] = _rare_moves(model, sample, list(compress(groups, ~varied)))
-    sizes[sizes <= _rounding_error(data.y)] = 0.0
+    sizes[sizes <= _rounding_error(data.sample.y[:, 0])] = 0.0
     named = zip(schema.slots_of, sizes.tolist(), strict=True)
     return dict(sorted(named, key=lambda pair: -pair[1]))
 
@@ -274,7 +274,7 @@ def by_tenth(
     shares = totals(which, weights) / weights.sum()
     tenths = np.minimum(10 * (np.cumsum(shares) - shares / 2), 9).astype(int)[which]
     found: dict[str, list[float]] = {"predicted": [], "actual": [], "standard_error": []}
-    for own in (tenths == tenth for tenth in np.unique(tenths)):
+    for own in (np.flatnonzero(tenths == tenth) for tenth in np.unique(tenths)):
         found["predicted"].append(mean := float(np.average(rates[own], weights=weights[own])))
         bias, doubt = _bias(errors[own], y[own], weights[own], loss)
         found["actual"].append(mean + bias)

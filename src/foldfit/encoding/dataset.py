@@ -14,6 +14,7 @@ from foldfit.blocks.copies import (
     copies_arise_by_chance,
     hash_columns,
     label_equal,
+    lowest,
     mix,
     rising_order,
     salts,
@@ -57,6 +58,11 @@ class Dataset:
         rows = Rows(*map(take, (rows.x, rows.y, rows.weights, rows.clusters)))
         layout = Layout(take(layout.keys), take(layout.times), layout.unit)
         return Dataset(rows, self.slots, layout, take(self.draws), take(self.places))
+
+    def some(self, count: int) -> "Dataset":
+        """A random sample, even of rows that are not in the order of their draws."""
+        ordered = (self.draws[1:] >= self.draws[:-1]).all()
+        return self.take(slice(count) if ordered else np.sort(lowest(self.draws, count)))
 
     def redrawn(self, draws: Hashes) -> "Dataset":
         """In the order of other draws, which are also the keys unless something else is."""

@@ -12,7 +12,6 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
-from foldfit.blocks.copies import lowest
 from foldfit.blocks.rows import Floats, Indices, totals
 from foldfit.encoding.dataset import Dataset
 from foldfit.encoding.levels import BLANK_LEVEL
@@ -92,7 +91,7 @@ def _filled(column: Column) -> list[float]:
 def histograms(schema: Schema, data: Dataset, rows: int) -> list[Histogram]:
     """`data` may be a sample of the table's `rows`."""
     most = int(np.clip(_PROFILED_CELLS // (len(schema.columns) or 1), *_PROFILED_ROWS))
-    data = data.take(np.sort(lowest(data.draws, most))) if len(data) > most else data
+    data = data.some(most)
     clusters, ones, found = Clusters.of(data.layout, len(data) / rows), np.ones(len(data)), []
     level_bins = int(np.clip(len(data) // _ROWS_IN_A_BIN, *_LEVEL_BINS))
     for slot, column in _watched(schema):

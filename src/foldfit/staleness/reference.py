@@ -24,7 +24,7 @@ def contents(data: Dataset) -> Hashes:
 
 def _ties_copies(data: Dataset) -> bool:
     """Rows that are equal by chance were given different keys."""
-    some = data.take(np.sort(lowest(data.draws, _MOST_COMPARED)))
+    some = data.some(_MOST_COMPARED)
     return len(np.unique(contents(some))) >= len(np.unique(some.layout.keys))
 
 
