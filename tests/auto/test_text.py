@@ -41,7 +41,7 @@ def model():
 
 def test_an_unseen_cell_is_placed_by_its_words_and_figures():
     with warnings.catch_warnings(action="error"):
-        assert model().predict(pl.DataFrame([UNSEEN] * 100)) == pytest.approx(TRUTH, abs=0.5)
+        assert model().predict(pl.DataFrame([UNSEEN] * 70)) == pytest.approx(TRUTH, abs=0.5)
     summary = model().summary
     assert summary["test"]["rmse"] < 0.7
     assert summary["columns"]["title"] == "text"

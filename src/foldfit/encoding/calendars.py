@@ -5,8 +5,10 @@ from dataclasses import replace
 
 from foldfit.encoding.evidence import Evidence
 from foldfit.encoding.spelling import Spelling
+from foldfit.tables.dates import LAYOUTS
 
 _MONTH_NAME = re.compile(r"(?i)month|period|date|yymm|^ym$|mnth|monat|mois|^mes$")
+_FEWEST_IN_DIGITS, _LEAST_IN_DIGITS = 8, 10_000  # 101, 102, 201 are terms, and no days of 2000
 _SUMMER = 60  # minutes
 
 
@@ -23,6 +25,28 @@ def dated_cells(name: str, seen: Evidence, *, is_time: bool) -> int:
     days = 1e7 < compact.low < compact.high and compact.cells > 4
     likely = compact.cells == seen.count("number") and (dates or days or named)
     return dates + compact.cells * bool(likely)
+
+
+def in_digits(seen: Evidence, given: str | None) -> Spelling | None:
+    """A time whose every number is a date, in a layout that a mere count would not keep to."""
+    numbers = seen.one("number")
+    fitting = [
+        name
+        for name, layout in LAYOUTS.items()
+        if seen.one("layout", name).cells == seen.filled >= _FEWEST_IN_DIGITS
+        and numbers.high - numbers.low > layout.least_range
+        and numbers.high * 10**layout.decimals > _LEAST_IN_DIGITS
+    ]
+    # Four digits that are always a year would not be so by chance.
+    fitting = [name for name in fitting if "yyyy" in name] or fitting
+    fitting = [name for name in fitting if LAYOUTS[name].order == given] or fitting
+    if len(orders := [LAYOUTS[name].order for name in fitting if LAYOUTS[name].order]) > 1:
+        advice = " or ".join(f"--dates {order}" for order in orders)
+        return Spelling(
+            "date",
+            fault=f"has dates such as {numbers.high:.0f}, whose order is in doubt. Say {advice}.",
+        )
+    return Spelling("date", layout=fitting[0]) if fitting else None
 
 
 def proven_order(seen: Evidence) -> str:

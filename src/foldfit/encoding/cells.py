@@ -167,7 +167,7 @@ def _note_values(
         dated = all(
             (month < 2100_00 and 0 < month % 100 < 13) or month == 9999_12 for month in months
         )
-        dated = dated and dates.all_in_digits(values)
+        dated = dated and bool(dates.fitting_layouts(values, [""]))
         seen.note("compact", dated, every)
     if low in CODES or high in CODES:
         codes, others = _peel_codes(values, counts, every)
@@ -355,6 +355,13 @@ def _note_dates(seen: Evidence, frame: pl.DataFrame) -> None:
                 own["ymd"].dt.year() if key == ("short", "ymd") else own.select(year).to_series()
             )
             seen.note(*key, _seen(own, years))
+
+
+def note_layouts(seen: Evidence, cells: Numbers | Cells) -> None:
+    """For a time, whose numbers may be dates in any layout."""
+    if (numbers := seen.one("number")).cells:
+        layouts = dates.fitting_layouts(cells.lenient("."), [own for own in dates.LAYOUTS if own])
+        seen.update({("layout", own): numbers for own in layouts})
 
 
 def parse_column(

@@ -8,6 +8,7 @@ range      of all but the codes; by decimal mark, for the cells whose value depe
 code       a number like -999 beyond the rest; "code." and "code," likewise
 value      each different number, if they are few and are not "unlisted"
 compact    whether numbers could be dates, like 20210131
+layout     any other in which the numbers of a time could be dates, like 31012021
 date, clock, truth, word, marker, no number, blank: by their style
 invalid, swaps, span, short, decade, never, offset, zone: of dates
 """

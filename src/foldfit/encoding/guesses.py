@@ -21,7 +21,8 @@ def strays(seen: Evidence, spelling: Spelling) -> Seen:
     units = {*spelling.marks, *(unit for own in spelling.units for unit in own)}
     forms, odd = spelling.forms, Seen()
     if spelling.kind == "date":
-        compact = seen.one("compact", True).cells == seen.count("number")
+        in_digits = ("layout", spelling.layout) if spelling.layout else ("compact", True)
+        compact = seen.one(*in_digits).cells == seen.count("number")
         forms, odd = ["date", *["number"] * compact], seen.one("invalid", spelling.order or "dmy")
     for (group, detail), own in seen.items():
         if group in FORMS and (group not in forms or (group == "number" and detail not in units)):
@@ -100,6 +101,8 @@ class Judge:
             return calendars.with_clock(
                 calendars.choose_order(seen, self.reading.dates, self._table_orders), seen
             )
+        if wanted == "time" and (date := calendars.in_digits(seen, self.reading.dates)):
+            return date
         if seen.count("clock") >= _MOSTLY * filled:
             return Spelling("number", forms=["clock"], brief=quantities.brief_clock(seen))
         spelling = quantities.with_units(

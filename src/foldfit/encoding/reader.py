@@ -10,7 +10,7 @@ import polars as pl
 
 from foldfit.blocks.threads import parallel_map
 from foldfit.blocks.workers import Piece, Workers
-from foldfit.encoding.cells import Cells, Numbers, parse_column
+from foldfit.encoding.cells import Cells, Numbers, note_layouts, parse_column
 from foldfit.encoding.plan import Findings, Plan, merged
 from foldfit.errors import InputError, listing
 from foldfit.tables.ledger import Ledger, Page, filled_rows
@@ -82,6 +82,9 @@ class Parsed:
     def findings(self, *, with_ledger: bool = False) -> Findings:
         columns, listed = self._columns, self.plan.listed
         evidence = self._each(lambda name: columns[name].evidence(listed=name in listed))
+        for name, kind in self.plan.wanted.items():
+            if kind in ("time", "date"):
+                note_layouts(evidence[name], columns[name])
         return Findings(len(self.data), evidence, self.ledger(self.plan) if with_ledger else None)
 
     def ledger(self, plan: Plan) -> Ledger | None:

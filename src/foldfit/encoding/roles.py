@@ -107,8 +107,9 @@ def conclude_reading(plan: Plan, found: Findings) -> tuple[list[str], list[str]]
         example = listing([strays(found.evidence[name], Spelling("number")).example])
         if plan.wanted[name] == "time":
             raise InputError(
-                f"The --time column {name!r} must hold dates or numbers, not {example}. Of a year "
-                "and a month in two columns, give the year."
+                f"The --time column {name!r} must hold dates or numbers, not {example}. Write a "
+                "month's year with four digits. Of a year and a month in two columns, give the "
+                "year."
             )
         raise InputError(
             f"Column {name!r} holds text or dates, such as {example}, but a target, a weight or an "

@@ -28,6 +28,7 @@ class Spelling:
     zone: str = ""  # whose clock the dates follow, if it has a name
     offsets: list[float] = field(default_factory=list)  # of that clock, in minutes
     na_is_level: bool = False
+    layout: str = ""  # of a date that is written as a number, among `dates.LAYOUTS`
     fault: str = ""  # why the column cannot be read, and the remedy
     sizes: dict[str, float] = field(default_factory=dict)  # of units that convert, by `unit_key`
 
@@ -58,7 +59,9 @@ class Spelling:
         if self.kind == "date":
             if form not in ("date", "number"):
                 return [value]
-            moment = self._moment(has) if form == "date" else dates.from_digits(pl.col("."))
+            moment = (
+                self._moment(has) if form == "date" else dates.from_digits(pl.col("."), self.layout)
+            )
             first, last = (pl.datetime(year, 1, 1) for year in dates.YEARS)
             return [pl.when(moment.is_between(first, last, closed="left")).then(moment)]
         if form == "number" and form in self.forms:

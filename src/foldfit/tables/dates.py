@@ -2,6 +2,8 @@
 
 import re
 from collections.abc import Callable
+from itertools import compress
+from typing import NamedTuple
 
 import polars as pl
 
@@ -17,6 +19,7 @@ LIKELY = (  # whatever `parse` may read
     rf"|(\d+\w\w?)?\d*[-/., ]*{_MONTHS}|(mon|tue|wed|thu|fri|sat|sun)\w*[., ])"
 )
 YEARS = 1000, 2900  # beyond these, a date such as 9999-12-31 stands for none
+_TRIED_FIRST = 100  # numbers
 _TO_WORDS = {  # each spelling of a day, to three words
     r"^(mon|tue|wed|thu|fri|sat|sun)[a-z]*\.?,?\s+|[,.]+$|/\d{4}-\d\d-\d\d$": "",
     r"(\d)(st|nd|rd|th)\b": "$1",
@@ -150,17 +153,69 @@ def parse_iso(cells: pl.Series) -> pl.DataFrame | None:
     return cells.to_frame("cell").lazy().select(**found).collect(engine="streaming")
 
 
-def all_in_digits(values: pl.Series) -> bool:
-    dates = values.unique().drop_nulls().to_frame("cell").select(from_digits(pl.col("cell")))
-    return not dates.to_series().has_nulls()
+def _either_year(value: pl.Expr) -> pl.Expr:
+    return value + pl.when(value < 50).then(2000).otherwise(1900)
 
 
-def from_digits(value: pl.Expr) -> pl.Expr:
-    """20210131, or the month 202101."""
-    days = pl.when(value < 1e6).then(value * 100 + 1).otherwise(value)
-    likely = (days.is_between(1900_0000, 2100_0000) | (days == 9999_12_31)) & (value % 1 == 0)
-    digits = pl.when(likely).then(days).cast(pl.Int64).cast(pl.String)
-    return digits.str.to_datetime("%Y%m%d", time_unit="us", strict=False)
+def _quarter(year: pl.Expr, quarter: pl.Expr) -> list[pl.Expr]:
+    return [year, 3 * quarter - 2, pl.lit(1)]
+
+
+def _usual(value: pl.Expr) -> list[pl.Expr]:
+    days = pl.when(value < 10**6).then(value * 100 + 1).otherwise(value)
+    return [days // 10**4, days // 100 % 100, days % 100]
+
+
+class Layout(NamedTuple):
+    """Of a date that is written as a number."""
+
+    decimals: int
+    parts: Callable[[pl.Expr], list[pl.Expr]]  # from its digits: year, month or week, and day
+    least_range: float  # within which a mere count could have such digits too
+    order: str = ""  # as --dates names it
+
+
+# The first is 20210131, or the month 202101. Only a time is tried in the others.
+LAYOUTS = {
+    "": Layout(0, _usual, 0),
+    "yyyyww": Layout(0, lambda n: [n // 100, n % 100, pl.lit(1)], 53),
+    "yyyyq": Layout(0, lambda n: _quarter(n // 10, n % 10), 4),
+    "yyyy.q": Layout(1, lambda n: _quarter(n // 10, n % 10), 0.5),
+    "yyyy.mm": Layout(2, lambda n: [n // 100, n % 100, pl.lit(1)], 0.5),
+    "mmyyyy": Layout(0, lambda n: [n % 10**4, n // 10**4, pl.lit(1)], 5000),
+    "mm.yyyy": Layout(4, lambda n: [n % 10**4, n // 10**4, pl.lit(1)], 0.5),
+    "ddmmyyyy": Layout(0, lambda n: [n % 10**4, n // 10**4 % 100, n // 10**6], 5000, "dmy"),
+    "mmddyyyy": Layout(0, lambda n: [n % 10**4, n // 10**6, n // 10**4 % 100], 5000, "mdy"),
+    "yymmdd": Layout(0, lambda n: [_either_year(n // 10**4), n // 100 % 100, n % 100], 31, "ymd"),
+    "ddmmyy": Layout(0, lambda n: [_either_year(n % 100), n // 100 % 100, n // 10**4], 5000, "dmy"),
+    "mmddyy": Layout(0, lambda n: [_either_year(n % 100), n // 10**4, n // 100 % 100], 100, "mdy"),
+}
+
+
+def from_digits(value: pl.Expr, layout: str = "") -> pl.Expr:
+    """Null where a number is no date from 1900 to 2099, or 9999-12-31."""
+    scaled = value * 10 ** LAYOUTS[layout].decimals
+    exact = ((scaled - scaled.round()).abs() < 1e-6) & scaled.is_between(1, 1e8)
+    digits = pl.when(exact).then(scaled.round()).cast(pl.Int64)
+    year, month, day = LAYOUTS[layout].parts(digits)
+    likely = year.is_between(1900, 2099) | (digits == 9999_12_31)
+    likely &= (digits < 10**6) | ("yyyy" in layout or not layout)
+    spelling = "%G %V %u" if layout == "yyyyww" else "%Y %m %d"
+    words = pl.when(likely).then(pl.format("{} {} {}", year, month, day))
+    return words.str.to_date(spelling, strict=False).cast(pl.Datetime("us"))
+
+
+def fitting_layouts(values: pl.Series, layouts: list[str]) -> list[str]:
+    """Those in which every number is a date. The first few rule most of them out."""
+    for some in (values.head(_TRIED_FIRST), values):
+        if layouts:
+            cells = some.unique().drop_nulls().to_frame("cell")
+            fits = (
+                from_digits(pl.col("cell"), own).is_not_null().all().alias(f"as {own}")
+                for own in layouts
+            )
+            layouts = list(compress(layouts, cells.select(fits).row(0)))
+    return layouts
 
 
 def spell_durations(durations: pl.Series) -> pl.Series:
