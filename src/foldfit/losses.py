@@ -59,7 +59,7 @@ class Loss(ABC):
         return self.value(y, self.inverse_link(linear))
 
     def best_constant(self, y: Floats, weights: Floats) -> float:
-        return float(np.average(y, weights=weights))
+        return float(weights @ y / weights.sum())
 
     def check(self, y: Floats, target: str) -> None:
         """Refuse values for which the loss is undefined."""

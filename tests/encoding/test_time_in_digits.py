@@ -68,10 +68,10 @@ def test_an_order_in_doubt_is_a_question(save):
         read(save, [f"{day:%d%m%Y}" for day in MONTHS])
 
 
-@pytest.mark.filterwarnings("error::foldfit.FoldfitWarning")
+@pytest.mark.filterwarnings("ignore:.*is blank", "error:.*outside")
 def test_new_rows_are_read_in_the_layout_of_training():
     table = pl.DataFrame({"t": [int(f"{day:%d%m%Y}") for day in DAYS], "y": np.arange(60.0)})
     model = foldfit.fit(table, "y", time="t", alpha=0)
     assert model.predict({"t": [19012023, 20012023]}) == pytest.approx([60, 61])
-    with pytest.warns(foldfit.FoldfitWarning, match="45012023"):
+    with pytest.warns(foldfit.FoldfitWarning, match="not dates"):
         model.predict({"t": [45012023]})

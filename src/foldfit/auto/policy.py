@@ -15,6 +15,7 @@ from foldfit.losses import Loss
 
 # The test
 NESTED_BELOW = 2000  # rows, of which a fifth would be too noisy a test
+THREADED_CELLS = 2000  # below which threads lose more in waiting for the interpreter than they gain
 FEWEST_TEST_GROUPS = 20  # likewise
 MOST_TEST_ROWS = 100_000  # more would not narrow the error's interval enough to matter
 MOST_STORED_TEST_ROWS = 10_000  # each of these reads training rows from disk

@@ -53,8 +53,9 @@ def plain_json(value: Any) -> Any:
 
 def baseline_rmse(data: Dataset, tested: Dataset) -> float:
     """Of the mean of all the rows, or of their overall rate."""
-    weights, sizes = data.rows.all_weights, 1.0 if data.exposures is None else data.exposures
-    rate = weights @ data.y / np.sum(weights * sizes)
+    rate = np.average(data.y, weights=data.rows.weights)
+    if data.exposures is not None:
+        rate /= np.average(data.exposures, weights=data.rows.weights)
     errors = tested.y - rate * (1.0 if tested.exposures is None else tested.exposures)
     return float(np.sqrt(np.average(errors**2, weights=tested.rows.weights)))
 

@@ -121,7 +121,8 @@ def _nested(prepared: Prepared, options: Options) -> Trial:
         kept = Outcome(contest, built) if number >= len(splits) - 1 else None
         return built.node.predict(data.rows.x[jobs[number].test]), kept
 
-    with progress.task("Choosing and testing", len(jobs)) as advance:
+    threads = 1 if data.rows.x.size < policy.THREADED_CELLS else None
+    with limit_threads(threads), progress.task("Choosing and testing", len(jobs)) as advance:
         predictions, (*_, last, final) = zip(*parallel_map(run, range(len(jobs))), strict=True)
     rows = np.concatenate([split.test for split in jobs])
     tested = Tested(

@@ -153,14 +153,11 @@ class Lookup(Node):
     @cached_property
     def _flat(self) -> tuple[Indices, Indices, Floats]:
         """Each output's slot, and where its values start. They begin with that of code -1."""
-        columns = [
-            (s, np.roll(own, 1))
-            for s, t in zip(self.slots, self.tables, strict=True)
-            for own in t.T
-        ]
-        starts = np.cumsum([1, *(len(values) for _, values in columns)])[:-1]
-        values = np.concatenate([np.empty(0), *(values for _, values in columns)])
-        return np.array([slot for slot, _ in columns], np.intp), starts, values
+        rolled = (np.vstack([table[-1:], table[:-1]]).T.ravel() for table in self.tables)
+        rows, widths = np.array([table.shape for table in self.tables], np.intp).reshape(-1, 2).T
+        starts = np.append(1, rows.repeat(widths)).cumsum()[:-1]
+        slots = np.array(self.slots, np.intp).repeat(widths)
+        return slots, starts, np.concatenate([np.empty(0), *rolled])
 
     def apply(self, x: Floats) -> Floats:
         if len(x) < _FEW_ROWS or self.width <= len(self.slots):
