@@ -44,8 +44,11 @@ COLUMNS = {
     "commas": (numbers("{:.1f}", 0, 50, ","), ["1.250", "-200", "-", "7"]),
     "thousands": (numbers("{:,.0f}", 1000, 9000), ["594", "1,234.5", "1,5"]),
     "whole": (numbers("{:.0f}", 100, 900), ["1.250", "2.5", "9" * 19, "007", "9999"]),
-    "children": (drawn(*"01234"), ["99", "5+", "none", "many", "true"]),
-    "money": (numbers("${:.2f}", 1, 99), ["¥300", "12.5", "$1.2k", "(blank)"]),
+    "children": (drawn(*"01234"), ["99", "5+", "none", "many", "true", "-1"]),
+    "money": (
+        numbers("${:.2f}", 1, 99),
+        ["¥300", "12.5", "$1.2k", "(blank)", "70c", "$5.00 CR", "-1"],
+    ),
     "units": (numbers("{:.1f} nM", 1, 99), ["2.5 uM", "3", "3 furlongs"]),
     "brand": (drawn("Shell", "BP"), ["Total", "SHELL", "NA", "12", None]),
     "region": (drawn("EU", "NA"), [None, "Asia", "eu"]),

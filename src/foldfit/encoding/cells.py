@@ -12,7 +12,7 @@ import numpy as np
 import polars as pl
 
 from foldfit.blocks.rows import Floats
-from foldfit.encoding.codes import CODES, is_apart
+from foldfit.encoding.codes import CODES, SMALL_CODES, is_apart
 from foldfit.encoding.evidence import MOST_VALUES, Evidence, Seen
 from foldfit.encoding.spelling import Spelling
 from foldfit.errors import InputError
@@ -154,6 +154,19 @@ def _peel_codes(values: pl.Series, counts: Any, every: Seen) -> tuple[dict[float
     return codes, Seen() if math.isnan(low) else Seen(every.cells, low, high)
 
 
+def _note_signs(seen: Evidence, values: pl.Series, counts: Any, every: Seen) -> None:
+    if every.low >= 0:
+        seen.note("unsigned", "", every)
+    elif every.low in SMALL_CODES:
+        same = values == every.low
+        least: Any = values.filter(~same).min()
+        if least is None or least >= 0:
+            cells = int(same.sum() if counts is None else counts.filter(same).sum())
+            seen.note("only negative", every.low, Seen(cells))
+            if least is not None:
+                seen.note("unsigned", "", Seen(every.cells - cells, least, every.high))
+
+
 def _note_values(
     seen: Evidence, values: pl.Series, counts: Any, every: Seen, mark: str, *, listed: bool
 ) -> None:
@@ -175,6 +188,8 @@ def _note_values(
             seen.update({(f"code{mark}", code): Seen(cells) for code, cells in codes.items()})
             rest, seen["coded", ""], listed = others, Seen(), True
     seen["range", mark] = rest
+    if mark != ",":
+        _note_signs(seen, values, counts, every)
     if not listed:
         seen["unlisted", ""] = rest
     elif mark != ",":

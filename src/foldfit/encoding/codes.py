@@ -12,6 +12,8 @@ _REPEATS = {-float(digit * count) for digit in "78" for count in range(3, 6)} | 
 # A loss of everything is -100, so that is never a code.
 _ROUND = {-float(digit * 10**zeros) for digit in range(1, 10) for zeros in range(2, 7)} - {-100}
 CODES = frozenset(_NINES | {-code for code in _NINES} | _REPEATS | _ROUND)
+SMALL_CODES = frozenset(range(-9, 0))  # which are too often real to be blanked unasked
+_HEAPED, _SHORTEST_SCALE = 3, 5  # times an even share of the cells, on a scale from 0 to this
 
 
 def is_apart(code: float, rest: Seen) -> bool:
@@ -23,6 +25,19 @@ def suspects(seen: Evidence, mark: str) -> dict[float, int]:
     if ("coded", "") not in seen or not (rest := seen.range(mark)).cells:
         return {}
     return {code: cells for code, cells in seen.codes(mark).items() if is_apart(code, rest)}
+
+
+def small_suspects(seen: Evidence) -> dict[float, int]:
+    """The only negative value, if a gap or its frequency sets it apart. The -1 of a frost or of a
+    basement adjoins the other values, and is no commoner than they are."""
+    rest = seen.one("unsigned")
+    for code, own in seen.of("only negative").items():
+        alone = own.cells + rest.cells == seen.count("number")
+        gap = rest.low - code > 1 and rest.high > max(rest.low, 2)
+        heaped = rest.high >= _SHORTEST_SCALE and own.cells * rest.high >= _HEAPED * rest.cells
+        if alone and own.cells > 1 and (gap or heaped):
+            return {code: own.cells}
+    return {}
 
 
 def _reach(code: float, rest: Seen) -> float:

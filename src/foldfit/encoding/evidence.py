@@ -6,6 +6,7 @@ style      of a number's digits, as in `numbers.parse`
 parsed     the same, of cells that became numbers on sight
 range      of all but the codes; by decimal mark, for the cells whose value depends on that
 code       a number like -999 beyond the rest; "code." and "code," likewise
+unsigned   the range from 0 up, unless there are other negatives than one "only negative", like -1
 value      each different number, if they are few and are not "unlisted"
 compact    whether numbers could be dates, like 20210131
 layout     any other in which the numbers of a time could be dates, like 31012021
@@ -20,7 +21,7 @@ from typing import Any, NamedTuple
 
 MOST_VALUES = 64
 FORMS = ("number", "clock", "date", "truth", "word")  # of a cell that is not missing
-_BARE = {("number", ""), ("range", ""), ("unlisted", ""), ("compact", False)} | {
+_BARE = {("number", ""), ("range", ""), ("unsigned", ""), ("unlisted", ""), ("compact", False)} | {
     (group, style) for group in ("style", "parsed") for style in ("", "whole", ".", ",", "?.")
 }
 

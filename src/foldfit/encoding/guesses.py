@@ -8,11 +8,11 @@ from foldfit.blocks.rows import LARGEST_VALUE, SMALLEST_RANGE
 from foldfit.encoding import calendars, quantities
 from foldfit.encoding.codes import find_codes
 from foldfit.encoding.evidence import FORMS, Evidence, Seen
+from foldfit.encoding.quantities import MOSTLY
 from foldfit.encoding.spelling import Spelling
 from foldfit.errors import listing
 from foldfit.tables.options import Reading
 
-_MOSTLY = 0.8
 _BARE = {mark: Spelling("number", mark) for mark in ("", ".", ",")}
 
 
@@ -61,7 +61,7 @@ class Judge:
                 ):
                     continue
                 telling = mark == usual or name in self.known or quantities.is_measured(seen, mark)
-                if telling and seen.count("number") >= _MOSTLY * seen.filled:
+                if telling and seen.count("number") >= MOSTLY * seen.filled:
                     marks.add(mark)
         return marks
 
@@ -74,7 +74,7 @@ class Judge:
 
     def _marks(self, seen: Evidence, trained: str = "") -> set[str]:
         if self.reading.decimal:
-            return {self.reading.decimal}
+            return {quantities.given_mark(seen, self.reading.decimal)}
         if not trained:
             return quantities.shown_marks(seen) or self._table_marks
         marks = quantities.proven_marks(seen) or self._table_marks
@@ -97,13 +97,13 @@ class Judge:
                 else _BARE[""]
             )
         dated = calendars.dated_cells(name, seen, is_time=wanted == "time")
-        if wanted != "number" and dated >= _MOSTLY * filled:
+        if wanted != "number" and dated >= MOSTLY * filled:
             return calendars.with_clock(
                 calendars.choose_order(seen, self.reading.dates, self._table_orders), seen
             )
         if wanted == "time" and (date := calendars.in_digits(seen, self.reading.dates)):
             return date
-        if seen.count("clock") >= _MOSTLY * filled:
+        if seen.count("clock") >= MOSTLY * filled:
             return Spelling("number", forms=["clock"], brief=quantities.brief_clock(seen))
         spelling = quantities.with_units(
             quantities.choose_mark(seen, self._marks(seen), self.separator), seen
@@ -111,16 +111,21 @@ class Judge:
         if wanted == "number" and ("truth", "") in seen:
             spelling = replace(spelling, forms=["number", "truth"])
         own = sum(seen.one("number", unit).cells for unit in spelling.units[0])
-        if wanted and len(spelling.units) > 1 and own < _MOSTLY * filled:
+        if wanted and len(spelling.units) > 1 and own < MOSTLY * filled:
             units = listing(unit[0].strip() for unit in spelling.units)
             spelling = replace(spelling, fault=f"mixes the units {units}. Convert it to one.")
+        if wanted == "number" and (fault := quantities.sign_fault(seen)):
+            return replace(spelling, fault=fault)
+        guessed = spelling.decimal == "." and not (self.reading.decimal or spelling.fault)
+        if guessed and quantities.has_doubtful_point(seen, self.evidence.values()):
+            spelling = replace(spelling, fault=quantities.point_fault(seen))
         odd = strays(seen, spelling).cells
         whole = seen.of("style").keys() <= {"", "whole", "dashed", "long"}
         # 50- is a debit in accounts, but one of several bands if no number stands bare.
         bands = ("style", "dashed") in seen and seen.one("style", "whole") == seen.one("mark", "+")
         codes = whole and (bands or ("style", "long") in seen or (odd and quantities.are_few(seen)))
         return (
-            _labels(seen) if filled - odd < _MOSTLY * filled or (codes and not wanted) else spelling
+            _labels(seen) if filled - odd < MOSTLY * filled or (codes and not wanted) else spelling
         )
 
     def _follow(self, seen: Evidence, trained: Spelling, largest: float) -> Spelling:

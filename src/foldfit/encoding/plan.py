@@ -181,5 +181,6 @@ class Plan:
             if not (own.is_plain and seen[name].is_bare) or own.decimal == ","
         }
         fresh = {name: pair for name, pair in columns.items() if name not in self.known}
-        warnings = [*warnings, *remarks.of_cells(columns), *remarks.of_guesses(fresh, self.reading)]
+        guesses = remarks.of_guesses(fresh, self.wanted, self.reading)
+        warnings = [*warnings, *remarks.of_cells(columns), *guesses]
         return [*notes, *remarks.respelled(fresh)], warnings

@@ -1,10 +1,12 @@
 """What users are told of their columns: what was blanked, set apart, or kept despite a doubt."""
 
 from collections.abc import Iterator, Mapping
+from operator import attrgetter
 
-from foldfit.encoding.codes import suspects
+from foldfit.encoding.codes import small_suspects, suspects
 from foldfit.encoding.evidence import Evidence
 from foldfit.encoding.guesses import strays
+from foldfit.encoding.quantities import are_amounts, has_doubtful_point
 from foldfit.encoding.spelling import Spelling
 from foldfit.errors import listing
 from foldfit.tables.options import Reading
@@ -64,7 +66,44 @@ def _of_parts(name: str, own: Spelling) -> Iterator[str]:
         )
 
 
-def of_guesses(columns: Columns, reading: Reading) -> Iterator[str]:
+def _of_lost_parts(name: str, seen: Evidence, own: Spelling) -> Iterator[str]:
+    """A target, a weight or an exposure is one number, with no columns for the rest."""
+    if others := own.units[1:]:
+        cells = sum(seen.one("number", unit).cells for spellings in others for unit in spellings)
+        main, *lesser = (unit[0].strip() or "no unit" for unit in own.units)
+        yield (
+            f"Column {name!r} is mostly in {main!r}, so its {cells:,} cells in {listing(lesser)} "
+            "are read as missing. To use their rows, convert it to one unit."
+        )
+    if own.marks:
+        yield (
+            f"Column {name!r} has numbers marked {listing(mark.strip() for mark in own.marks)}. "
+            "Each is read as its number, and its mark is ignored."
+        )
+
+
+def _of_amounts(name: str, columns: Columns, reading: Reading) -> Iterator[str]:
+    seen, own = columns[name]
+    if own.kind == "category" and are_amounts(seen):
+        first = min(
+            (cells for unit, cells in seen.of("number").items() if unit), key=attrgetter("row")
+        )
+        yield (
+            f"Column {name!r} has cells such as {first.example!r}, and is not read as numbers. If "
+            "they are amounts, give the number a column of its own. If not, say --categorical."
+        )
+    table = (other for other, _ in columns.values())
+    if own.decimal == "." and not reading.decimal and has_doubtful_point(seen, table):
+        yield (
+            f"Column {name!r} has sums such as {seen.one('style', '?.').example!r}, read with "
+            "three decimals. If the point marks thousands, say --decimal , and otherwise "
+            "--decimal ."
+        )
+
+
+def of_guesses(
+    columns: Columns, wanted: Mapping[str, str | None], reading: Reading
+) -> Iterator[str]:
     blanked: dict[float, dict[str, int]] = {}
     kept: dict[float, dict[str, int]] = {}
     for name, (seen, own) in columns.items():
@@ -75,8 +114,13 @@ def of_guesses(columns: Columns, reading: Reading) -> Iterator[str]:
                 f"Column {name!r} has blank cells, so its NA is kept as a level. If it is not "
                 "one, give --missing=NA."
             )
-        yield from _of_parts(name, own)
-        doubts = suspects(seen, own.decimal) if own.kind == "number" and not reading.missing else {}
+        alone = wanted[name] == "number"
+        yield from _of_lost_parts(name, seen, own) if alone else _of_parts(name, own)
+        yield from _of_amounts(name, columns, reading)
+        guessing = own.kind == "number" and not reading.missing
+        doubts = suspects(seen, own.decimal) if guessing else {}
+        for code, count in small_suspects(seen).items() if guessing else ():
+            kept.setdefault(code, {})[name] = count
         for code, count in seen.codes(own.decimal).items():
             if code in own.codes or (code in doubts and (count > 1 or code % 100)):
                 (blanked if code in own.codes else kept).setdefault(code, {})[name] = count

@@ -24,8 +24,10 @@ _CURRENCY = re.compile(
 )
 _SIGNS = {"USD": "$", "CAD": "$", "AUD": "$", "EUR": "€", "GBP": "£", "JPY": "¥", "INR": "₹"}
 MULTIPLES = {"k": 1e3, "m": 1e6, "mn": 1e6, "b": 1e9, "bn": 1e9}
+ARROWS = "[▲▼△▽↑↓]"  # no signs: in Japanese accounts, ▲ is a loss
 _AFFIXES = re.compile(
-    r"'?(?P<bound>[<>]=?|[≤≥~≈])? *(?P<open>\()? *(?P<sign>[-+])? *0(?P<dash>[.,]-)?(?P<minus>-)?"
+    rf"'?(?P<bound>[<>]=?|[≤≥~≈])?(?P<arrow>{ARROWS})? *(?P<open>\()? *(?P<sign>[-+])? *0"
+    r"(?P<dash>[.,]-)?(?P<minus>-)?"
     r"(?P<unit> *(%|°\w?|[^\W\d_][\w/.^ ]{0,11}?|/\w+))??(?(open) *\))"
     r" *(?P<note>\+|[*#†‡?]{1,3}|\([a-zA-Z]\)|\[\w\])?"
 )
@@ -118,7 +120,8 @@ def _interpret(affixes: str) -> tuple[float | None, str, str, str]:
     unit = re.sub("^(st|nd|rd)$", "th", (parts["unit"] or "").rstrip())
     if currency and unit.strip().lower() in MULTIPLES:
         factor, unit = factor * MULTIPLES[unit.strip().lower()], ""
-    return factor, (parts["bound"] or "") + (parts["note"] or ""), currency + unit, currency
+    mark = (parts["bound"] or "") + (parts["note"] or "")
+    return factor, mark, (parts["arrow"] or "") + currency + unit, currency
 
 
 def _without_affixes(cells: pl.Series) -> pl.DataFrame:
