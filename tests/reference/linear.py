@@ -64,7 +64,9 @@ def in_pieces(rows, pieces, passes=None):
         if passes is not None:
             passes.append(reduction)
         reduction = pickle.loads(pickle.dumps(reduction))
-        parts = [reduction(rows, part) for part in np.array_split(np.arange(len(rows)), pieces)]
+        parts = [
+            reduction(rows.take(part)) for part in np.array_split(np.arange(len(rows)), pieces)
+        ]
         return reduce(lambda a, b: a.merge(b), pickle.loads(pickle.dumps(parts)))
 
     return reduce_blocks

@@ -12,6 +12,7 @@ from foldfit.errors import InputError
 from foldfit.estimators.base import check_weights
 from foldfit.model import fit
 from foldfit.tables.frames import as_polars
+from foldfit.tables.header import column_names
 
 
 class AutoRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
@@ -102,7 +103,9 @@ class AutoRegressor(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         if reset or not named:  # named columns are matched by name, in any order
             validate_data(self, X, reset=reset, skip_check_array=True)
         frame = as_polars(X)
-        if not reset and not named:
+        if not hasattr(self, "feature_names_in_"):  # labels such as 0 and 1 are no names
+            frame.columns = column_names([""] * frame.width, frame.width)
+        elif not (reset or named):
             frame.columns = self._names
         return frame
 

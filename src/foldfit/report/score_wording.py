@@ -40,8 +40,8 @@ def verdict(now: dict[str, Any], summary: dict[str, Any]) -> str:
         sentences.append(f"That could be chance: a verdict takes at least {FEWEST_ROWS} rows.")
     elif not faults and _is_higher(now, then):
         sentences.append(
-            "So few rows, groups or times lie behind that rise that it could be chance. Look at "
-            "the largest errors, and check again with more rows."
+            "A few large errors, groups or times could give such a rise by chance. Look at the "
+            "largest errors, and check again with more rows."
         )
     if faults:
         found = (
