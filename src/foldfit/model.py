@@ -21,7 +21,7 @@ from foldfit.graph import file as model_file
 from foldfit.graph.fitted import Fitted
 from foldfit.report import wording
 from foldfit.running import command_line, run_fit, run_study
-from foldfit.serving.applying import has_drifted, predict_in_pieces
+from foldfit.serving.applying import predict_in_pieces, warn_of_drift
 from foldfit.serving.scoring import score_in_pieces
 from foldfit.tables.sources import Source, find_files
 
@@ -109,16 +109,12 @@ class Model:
     def _records(self) -> Records:
         return Records(self._fitted.schema)
 
-    def _plain(self, data: Any) -> Floats | None:
-        """The matrix of rows that need no reading and no warning."""
-        x = self._records.matrix(data)
-        return None if x is None or has_drifted(self._fitted, self._records, x) else x
-
     def predict(self, data: Any, **reading_options: Any) -> Floats:
         """A value for each row. `data` may also be one row as a dict, or a list of such dicts."""
-        if not reading_options and (x := self._plain(data)) is not None:
+        if not reading_options and (x := self._records.matrix(data)) is not None:
             predictions = self._fitted.prediction.predict(x)
             if not (self._fitted.equation and np.isnan(predictions).any()):  # which needs a warning
+                warn_of_drift(self._fitted, self._records, x)
                 return predictions
         return np.asarray(self._columns(data, ["prediction"], **reading_options)[0])
 
@@ -128,7 +124,8 @@ class Model:
         """(lower, upper) for each row, between which about `level` of new targets fall."""
         intervals = self._fitted.intervals
         plain = not (reading_options or intervals.weight_power)
-        if plain and (x := self._plain(data)) is not None:
+        if plain and (x := self._records.matrix(data)) is not None:
+            warn_of_drift(self._fitted, self._records, x)
             return intervals.around(x, self._fitted.prediction.predict(x), level)
         lower, upper = self._columns(data, ["lower", "upper"], level=level, **reading_options)
         return lower, upper

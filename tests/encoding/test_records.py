@@ -79,7 +79,7 @@ def test_the_shortcut_by_columns_equals_the_reader(rows, change, count):
 @pytest.mark.parametrize("library", [pd, pl])
 def test_a_usual_frame_takes_the_shortcut(houses, library):
     own, frame = foldfit.fit(houses, "price", alpha=1), library.read_csv(houses)
-    assert own._plain(frame) is not None
+    assert own._records.matrix(frame) is not None
     assert own.predict(frame) == pytest.approx(own.predict(houses), rel=1e-12)
 
 

@@ -16,7 +16,7 @@ from foldfit.errors import join_alike, listing, warn
 from foldfit.graph.fitted import Fitted
 from foldfit.serving.outputs import Outputs
 from foldfit.serving.surprises import Surprises
-from foldfit.staleness.drift import STRONG, Drift, blanks_in, drift_warning
+from foldfit.staleness.drift import STRONG, Drift, blanks_in
 from foldfit.staleness.reference import histograms_of
 from foldfit.tables.sources import Source, is_dask_frame
 from foldfit.tables.table import Header
@@ -59,13 +59,12 @@ def each_batch(
         yield from results
 
 
-def has_drifted(fitted: Fitted, records: Records, x: Floats) -> bool:
-    """Whether `predict_in_pieces` would warn of that for these plain rows."""
-    if len(x) < STRONG.rows:
-        return False
-    drift = Drift(fitted.schema, histograms_of(fitted), STRONG)
-    drift.add(records.blanks(x), x)
-    return bool(drift.changes())
+def warn_of_drift(fitted: Fitted, records: Records, x: Floats) -> None:
+    """As `predict_in_pieces` would, for plain rows."""
+    if len(x) >= STRONG.rows:
+        drift = Drift(fitted.schema, histograms_of(fitted), STRONG)
+        drift.add(records.blanks(x), x)
+        drift.warn()
 
 
 def predict_in_pieces(
@@ -99,5 +98,4 @@ def predict_in_pieces(
     weighted = level is not None and bool(fitted.intervals.weight_power)
     weighing = (fitted.schema.weights or "") * weighted
     yield from each_batch(predict, ask, outputs.kept, fitted, source, budget)
-    if changes := drift.changes():
-        warn(drift_warning(changes))
+    drift.warn()

@@ -16,7 +16,7 @@ from foldfit.blocks.rows import Floats, Indices, totals
 from foldfit.encoding.dataset import Dataset
 from foldfit.encoding.levels import BLANK_LEVEL
 from foldfit.encoding.schema import Column, Schema
-from foldfit.errors import listing
+from foldfit.errors import listing, warn
 from foldfit.graph.reference import Histogram
 from foldfit.staleness.clustering import Clusters, assumed, chi_squared_limit
 
@@ -201,7 +201,7 @@ def _in_words(column: Column, histogram: Histogram, both: Floats, values: Floats
     return how
 
 
-def drift_warning(changes: list[Change]) -> str:
+def _warning(changes: list[Change]) -> str:
     told = "; ".join(f"{own.column!r} {own.how}" for own in changes[:_MOST_TOLD])
     others = listing(own.column for own in changes[_MOST_TOLD:])
     return (
@@ -260,6 +260,10 @@ class Drift:
                 found = np.append(found[:-1] + found[-1] / (len(found) - 1), 0.0)
             counts[:-1] += found * ((rows - blanks) / (found.sum() or 1))
             counts[-1] += blanks
+
+    def warn(self) -> None:
+        if changes := self.changes():
+            warn(_warning(changes))
 
     def changes(self, units: float = np.inf) -> list[Change]:
         """The largest first. `units` is how many groups, or different rows, there are."""
