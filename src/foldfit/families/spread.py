@@ -17,6 +17,7 @@ from foldfit.encoding.schema import Slots
 from foldfit.families.smooth import AdditiveTerms, predict_each, smooth_fit
 from foldfit.graph.building import added, formula_node, picked
 from foldfit.graph.nodes import INPUT, Clip, Function, Join, Node, Product, Sum
+from foldfit.graph.terms import Operation
 from foldfit.linear.summary import all_but_each, summarise
 from foldfit.losses import Pinball, weighted_quantile
 from foldfit.selection.splits import CLUE_SHUFFLE
@@ -24,6 +25,7 @@ from foldfit.selection.splits import CLUE_SHUFFLE
 _ROWS_FOR_A_CLUE, _MOST_CLUES, _FOLDS = 40, 12, 5
 _SMOOTHINGS = (1, 10, 100, 1e8)  # multiples of the marginal likelihood's penalty
 _LEAST_ROOT = 0.2  # of the mean root of the errors' sizes
+_MOST_SIZE, _NEARLY_ALL, _MOST_ROWS = 1.5, 0.995, 0.9  # a multiple of these quantiles
 _DENSITY_SPAN = 0.1  # of the rows, over which the density at a quantile is measured
 
 
@@ -86,10 +88,18 @@ class Clues:
 
         root, unseen = self.fit(np.sqrt(errors), None, cost)
         size: Node = Function([Clip([root], floor)], "square")
+        sizes = np.maximum(unseen, floor) ** 2
         if (top := float(self.predictions.max())) > 0 <= self.predictions.min():
             # Past the largest that was tested, an amount's errors grow with it.
             size = Product([size, Clip([Sum([picked([-1])], [1 / top])], 1.0)])
-        return size, np.maximum(unseen, floor) ** 2
+        if self.predictions.min() > 0:
+            # A clue that few rows have may owe its slope to one of them. No row's usual error is a
+            # larger share of its prediction than nearly any that was seen.
+            share = _MOST_SIZE * float(np.quantile(errors / self.predictions, _NEARLY_ALL))
+            least = _MOST_SIZE * float(np.quantile(sizes, _MOST_ROWS))
+            size = Operation([size, Clip([Sum([picked([-1])], [share])], least)], "pmin")
+            sizes = np.minimum(sizes, np.maximum(share * self.predictions, least))
+        return size, sizes
 
     def quantile(self, y: Floats, weights: Floats, loss: Pinball) -> tuple[Node, Floats]:
         """The prediction, moved by a multiple of its error's size that varies as the rows demand.
