@@ -138,6 +138,8 @@ def _columns(data: Any) -> Mapping[str, Any] | None:
 def _converted(cells: Any, column: Column, spelling: Spelling, convert: Convert) -> Floats:
     """Numbers are plain if their ends are, and any blank or missing code among them."""
     if column.kind == "number" and str(cells.dtype).lower() in ("float64", "int64"):
+        if any(spelling.units[0]):  # so many bare numbers may show shares in place of percentages
+            raise LookupError
         values = np.asarray(cells.to_numpy(), np.float64)
         known = values[~np.isnan(values)]
         coded = known[np.isin(known, [*CODES, *spelling.codes])]
