@@ -124,7 +124,7 @@ class _Profiles:
             return ways.get(name.partition(" ")[0], cells.sum())
 
         facts = [merged(place, name) for place, name in enumerate(rows.columns) if name != "key"]
-        return _Profiles(rows.group_by("key").agg(facts))
+        return _Profiles(rows.group_by("key", maintain_order=True).agg(facts))
 
     def merge(self, later: "_Profiles") -> "_Profiles":
         return self._grouped(pl.concat([self.frame, later.frame], how="vertical_relaxed"))
