@@ -55,7 +55,7 @@ def test_viewers_differ_and_an_unknown_one_gets_the_overall_best(model):
 
 
 def test_a_table_without_targets_lists_what_was_seen(model):
-    assert model.recommend(TABLE.drop("y"), {"a": 3}).equals(model.recommend(TABLE, {"a": 3}))
+    assert_same(model.recommend(TABLE.drop("y"), {"a": 3}), model.recommend(TABLE, {"a": 3}))
 
 
 def test_a_viewer_who_has_rated_everything(model):
