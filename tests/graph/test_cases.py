@@ -67,3 +67,14 @@ def test_a_model_without_rows_or_their_numbers_says_so(table):
         foldfit.load(saved / "knn.model").similar(saved / "new.csv")
     with pytest.raises(InputError, match="whole number"):
         foldfit.fit(table, "y", k=3).similar(table, k=0)
+
+
+@pytest.mark.filterwarnings("ignore::foldfit.FoldfitWarning")
+def test_a_time_in_two_columns_is_measured_in_its_own_steps(rng):
+    names = "Jan Feb Mar Apr May Jun Jul Aug Sep Oct Nov Dec".split()  # noqa: SIM905
+    table = pl.DataFrame({"year": np.repeat(np.arange(2019, 2024), 12), "month": names * 5})
+    table = table.with_columns(y=rng.normal(size=60).cumsum())
+    model = foldfit.fit(table, "y", time="year", models=["last value"])
+    found = model.similar({"year": 2024, "month": "Jan"}, k=3)
+    assert found["training_row"].to_list() == [59, 58, 57]
+    assert found["distance"].to_list() == pytest.approx([1, 2, 3], abs=0.1)

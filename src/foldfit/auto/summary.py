@@ -15,6 +15,7 @@ from foldfit.encoding.dataset import Dataset, Tested
 from foldfit.encoding.schema import Schema
 from foldfit.errors import listing
 from foldfit.explaining.background import make_background
+from foldfit.families.history import clock
 from foldfit.graph.cases import Cases, cases_in_distance, cases_in_time
 from foldfit.graph.fitted import Fitted
 from foldfit.graph.nodes import Node
@@ -94,7 +95,9 @@ def _cases(prepared: Prepared, contest: Contest, built: Built) -> Cases | None:
     for name in sorted(contest.shares, key=lambda name: -contest.shares[name]):
         if found := cases_in_distance(built.members[name].node, data, rows):
             return found
-    return cases_in_time(timeline, data, rows) if timeline and any(contest.follows_series) else None
+    if timeline and any(contest.follows_series):
+        return cases_in_time(timeline, clock(timeline, data.rows.x), data, rows)
+    return None
 
 
 def conclude(

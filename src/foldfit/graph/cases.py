@@ -102,12 +102,10 @@ def cases_in_distance(model: Node, data: Dataset, out_of: int) -> Cases | None:
     return None
 
 
-def cases_in_time(timeline: Timeline, data: Dataset, out_of: int) -> Cases:
+def cases_in_time(timeline: Timeline, clock: Node, data: Dataset, out_of: int) -> Cases:
     """The latest rows, at their distance in steps from a row of the same series."""
-    units, origins = np.array(timeline.units)[:, None], np.array(timeline.origins)
-    times = Affine([picked(timeline.slots, timeline.origins)], units, origins)
     keys = [Match([picked(timeline.keys)], timeline.series)] if timeline.keys else []
     scales = np.array([1 / timeline.step, *[_SERIES_APART] * len(keys)])
     latest = np.sort(np.argsort(timeline.times(data.rows.x))[-_MOST_BEYOND_ITS_OWN:])
-    found = _cases(joined(times, *keys), scales, data.take(latest), out_of)
+    found = _cases(joined(clock, *keys), scales, data.take(latest), out_of)
     return replace(found, reach=_SERIES_APART / 2)
