@@ -9,7 +9,7 @@ from foldfit.bases import Terms
 from foldfit.blocks.rows import Rows
 from foldfit.encoding.dataset import Dataset
 from foldfit.families.steps import Offset, Step
-from foldfit.graph.neighbours import Neighbours, Rule
+from foldfit.graph.neighbours import Neighbours, Rule, compacted
 from foldfit.graph.nodes import Node
 from foldfit.linear.direct import fit_direct
 from foldfit.linear.fit import LinearFit
@@ -86,8 +86,4 @@ class InMemory(Blocks):
 
     def neighbours(self, place: Node, rule: Rule) -> Node:
         rows = self.sample.rows
-        points = place.transform(rows.x)
-        rounded = points.astype("float32")  # which halves a saved model, where it loses nothing
-        return Neighbours(
-            [place], rule, rounded if (rounded == points).all() else points, rows.y, rows.weights
-        )
+        return Neighbours([place], rule, compacted(place.transform(rows.x)), rows.y, rows.weights)

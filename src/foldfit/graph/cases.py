@@ -11,7 +11,7 @@ from foldfit.blocks.rows import Floats, Indices
 from foldfit.encoding.dataset import Dataset
 from foldfit.encoding.timeline import Timeline
 from foldfit.graph.building import added, joined, picked
-from foldfit.graph.neighbours import Neighbours, StoredNeighbours
+from foldfit.graph.neighbours import Neighbours, StoredNeighbours, compacted
 from foldfit.graph.nodes import Affine, Function, KernelSum, Node, PatchSum, Sum
 from foldfit.graph.series import Match
 
@@ -66,12 +66,10 @@ class Cases:
 
 
 def _cases(place: Node, scales: Floats, data: Dataset, out_of: int) -> Cases:
-    points = place.transform(data.rows.x)
-    rounded = points.astype(np.float32)  # which halves them, where it loses nothing
-    kept: Any = rounded if (rounded == points).all() else points
+    points = compacted(place.transform(data.rows.x))
     exposures = None if data.exposures is None else data.exposures.copy()
     numbers = data.places.astype(np.min_scalar_type(data.places.max()))
-    return Cases(place, scales, kept, numbers, data.y.copy(), exposures, out_of)
+    return Cases(place, scales, points, numbers, data.y.copy(), exposures, out_of)
 
 
 def _corrected(model: Node, correction: Node, data: Dataset) -> list[Node]:

@@ -53,6 +53,12 @@ class Rule:
         return lambda queries: neighbourhood.predict(queries, [int(self.size)])[0, :, 0]
 
 
+def compacted(points: Floats) -> Any:
+    """In float32, which halves a saved model, where that loses nothing."""
+    rounded = points.astype(np.float32)
+    return rounded if (rounded == points).all() else points
+
+
 @dataclass(frozen=True, eq=False)
 class Neighbours(Node):
     """Its input places a query among the points `x`."""

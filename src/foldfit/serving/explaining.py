@@ -15,6 +15,7 @@ from foldfit.explaining.shapley import Shapley, table_columns
 from foldfit.graph.cases import Cases
 from foldfit.graph.fitted import Fitted
 from foldfit.serving.applying import each_batch
+from foldfit.serving.outputs import beside
 from foldfit.serving.surprises import Surprises
 from foldfit.tables.sources import Source
 
@@ -28,11 +29,8 @@ class Explained(NamedTuple):
     similar: pl.DataFrame | None  # with any `exposure`. `row` counts from the start of the batch
 
     def side_by_side(self) -> pl.DataFrame:
-        """The kept columns and the contributions, of which those have the first claim to a name."""
         assert self.contributions is not None
-        taken = self.contributions.columns
-        kept = [own.alias(own.name + " (kept)" * (own.name in taken)) for own in self.kept]
-        return pl.DataFrame([*kept, *self.contributions])
+        return beside(self.kept, self.contributions)
 
 
 def _cases(fitted: Fitted, k: int) -> Cases:

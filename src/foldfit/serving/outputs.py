@@ -1,7 +1,7 @@
 """Which columns `predict` writes, in what order, and under what names."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import polars as pl
@@ -11,6 +11,13 @@ from foldfit.tables.table import Header
 
 _BOUNDS = "lower", "upper"
 _KEPT = " (kept)"  # tells an input column from a result of the same name
+
+
+def beside(kept: Iterable[pl.Series], results: pl.DataFrame) -> pl.DataFrame:
+    """The kept columns and then the results, which have the first claim to a name."""
+    taken = set(results.columns)
+    renamed = (cells.alias(cells.name + _KEPT * (cells.name in taken)) for cells in kept)
+    return pl.DataFrame([*renamed, *results])
 
 
 class _Pick(NamedTuple):
@@ -74,5 +81,4 @@ class Outputs:
                     for own in self._picks
                 }
             )
-        kept = [cells.alias(cells.name + _KEPT * (cells.name in results)) for cells in kept]
-        return pl.DataFrame([*kept, *(pl.Series(name, own) for name, own in results.items())])
+        return beside(kept, pl.DataFrame(dict(results)))
